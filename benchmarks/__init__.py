@@ -1,0 +1,1 @@
+"""Speed measurements beside the PyTorch starter; see docs/speed.md."""

@@ -1,0 +1,58 @@
+"""What both sides are fed: real dialogs, and random features of the paper's shape."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hast_jax.data.sources import dialog_files
+from hast_jax.data.split import Split
+from hast_jax.data.vocabulary import END, PAD
+from hast_jax.tfds_builders.visdial_files import read_dialogs
+
+REGIONS, WIDTH = 36, 2048
+STARTER_SENTENCE, STARTER_HISTORY = 20, 400  # the padded lengths that its networks expect
+
+
+def write_random_features(source_dir: Path, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in ("train", "val"):
+        path = folder / f"features_{split}.h5"
+        if path.exists():
+            continue
+        dialogs = read_dialogs(dialog_files(source_dir, "auto", split)[1][0]).dialogs
+        with h5py.File(path.with_suffix(".partial"), "w") as file:
+            file["image_id"] = [dialog.image_id for dialog in dialogs]
+            features = file.create_dataset("features", (len(dialogs), REGIONS, WIDTH), np.float16)
+            for row in range(len(dialogs)):
+                features[row] = rng.random((REGIONS, WIDTH), np.float32).astype(np.float16)
+        path.with_suffix(".partial").rename(path)
+
+
+def write_starter_dialogs(split: Split, count: int, vocabulary_size: int, path: Path) -> None:
+    """The split's first dialogs as the tensors that the starter's networks take."""
+    examples = [_starter_example(split, index) for index in range(min(count, len(split)))]
+    arrays = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+    np.savez(path, allow_pickle=False, vocabulary_size=vocabulary_size, **arrays)
+
+
+def _starter_example(split: Split, index: int) -> dict[str, np.ndarray]:
+    dialog = split.dialog(index)
+    questions = split.questions[dialog.questions]
+    answers = split.answers[split.answer_row[dialog.answers]]
+    said, history = split.captions[index], np.zeros((len(questions), STARTER_HISTORY), np.int64)
+    for row, question, answer in zip(history, questions, answers, strict=True):
+        words = said[said != PAD][:STARTER_HISTORY]
+        row[: len(words)] = words
+        said = np.concatenate([words, question, answer, [END]])
+
+    example = {"hist": history}
+    options = split.answers[split.answer_row[dialog.options]]
+    for key, tokens in (("ques", questions), ("opt", options)):
+        example[key] = np.zeros((*tokens.shape[:-1], STARTER_SENTENCE), np.int64)
+        example[key][..., : tokens.shape[-1]] = tokens
+    lengths = {f"{key}_len": (tokens != PAD).sum(-1) for key, tokens in example.items()}
+    features = split.image(index).astype(np.float32)
+    features /= np.linalg.norm(features, axis=-1, keepdims=True)
+    return {**example, **lengths, "img_feat": features, "ans_ind": dialog.targets.astype(np.int64)}

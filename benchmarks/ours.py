@@ -1,0 +1,71 @@
+"""Our side: `python -m benchmarks.ours supervised|hast|evaluate CONFIG [OVERRIDE ...]`."""
+
+import itertools
+import sys
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from benchmarks.worker import serve
+from hast_jax import runtime
+from hast_jax.commands.config_flags import load_settings
+from hast_jax.data.loader import Loader
+from hast_jax.data.preparation import prepare_for_training
+from hast_jax.data.split import Split
+from hast_jax.data.vocabulary import Vocabulary
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.models.ranker import build_ranker
+from hast_jax.settings import Settings
+from hast_jax.training import parallel
+from hast_jax.training.initialization import initial_params
+from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
+
+
+def load_splits(settings: Settings) -> tuple[Vocabulary, Split, Split]:
+    train, val = prepare_for_training(settings.data).values()
+    vocabulary = Vocabulary.from_counts(train.dialogs.word_counts(), settings.data.min_word_count)
+    return vocabulary, Split(train, vocabulary, settings.data), Split(val, vocabulary, settings.data)
+
+
+def make_work(task: str, settings: Settings) -> Callable[[], int]:
+    """A training step on the next batch, or all of val from its records to its metrics."""
+    vocabulary, train, val = load_splits(settings)
+    model = build_ranker(settings.model, len(vocabulary))
+    loader = Loader(train, settings.batch_size, parallel.device_count(), training=True)
+    params = initial_params(model, settings, vocabulary, loader.example())
+    if task == "evaluate":
+        predictor = Predictor(model, val, settings.eval_batch_size)
+        return lambda: predictor.evaluate(params)[0]["dialogs"]
+
+    train_step = make_train_step(model, settings.hast if task == "hast" else None)
+    state = parallel.replicate(fresh_state(params))
+    batches, steps = loader.in_order(), itertools.count()
+
+    def step() -> int:
+        nonlocal state
+        dialogs, batch = next(batches)
+        inputs = StepInputs(np.uint32(0), np.uint32(next(steps)), np.float32(1e-3))
+        state, _ = jax.block_until_ready(train_step(state, inputs, batch))
+        return dialogs
+
+    return step
+
+
+def main() -> None:
+    task, config, *overrides = sys.argv[1:]
+    runtime.configure()
+    jax.config.update("jax_enable_compilation_cache", False)
+    work = make_work(task, load_settings(config, overrides))
+    compilations: list[float] = []
+
+    def note_compilation(event: str, duration_secs: float, **_: object) -> None:
+        if event.endswith("backend_compile_duration"):
+            compilations.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note_compilation)
+    serve(work, lambda: {"compilations": len(compilations), "compile_seconds": sum(compilations)})
+
+
+if __name__ == "__main__":
+    main()

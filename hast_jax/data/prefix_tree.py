@@ -1,0 +1,148 @@
+"""Plans that let an LSTM visit each distinct prefix of some sentences once.
+
+A forward LSTM's state depends only on the words so far, so sentences that start alike
+share their first states. Each distinct prefix is a node. Nodes are packed into chunks of
+equal width, every node after its parent's chunk, so one compiled loop body serves a tree
+of any depth. States are stored in rows: the empty prefix, the branches, then the leaves.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from hast_jax.data.vocabulary import PAD
+
+Array = np.ndarray | jax.Array
+ROOT = 0
+
+
+class Chunks(NamedTuple):
+    """Nodes in the order of their computation."""
+
+    word: Array  # [chunks, width] position in `PrefixTree.words`
+    parent: Array  # [chunks, width] row of the prefix that the node extends
+    used: Array  # [] chunks that hold nodes; the device skips the others
+
+    def padded(self, chunks: int) -> "Chunks":
+        return Chunks(pad_rows(self.word, chunks), pad_rows(self.parent, chunks), self.used)
+
+
+class TreeSizes(NamedTuple):
+    words: int
+    branch_chunks: int
+    leaf_chunks: int
+
+
+class PrefixTree(NamedTuple):
+    words: Array  # [distinct words] vocabulary ids, PAD first
+    branches: Chunks  # nodes with children
+    leaves: Chunks  # nodes without, which need no recurrent product
+    paths: Array  # [..., L] row of each sentence's prefixes, ROOT past its end
+
+    @property
+    def first_leaf(self) -> int:
+        return 1 + self.branches.word.size
+
+    @property
+    def mask(self) -> Array:
+        return self.paths != ROOT
+
+    def sizes(self) -> TreeSizes:
+        return TreeSizes(len(self.words), len(self.branches.word), len(self.leaves.word))
+
+    def padded(self, sizes: TreeSizes) -> "PrefixTree":
+        branches = self.branches.padded(sizes.branch_chunks)
+        gap = np.int32(branches.word.size - self.branches.word.size)
+        return PrefixTree(
+            words=pad_rows(self.words, sizes.words),
+            branches=branches,
+            leaves=self.leaves.padded(sizes.leaf_chunks),
+            paths=self.paths + gap * (self.paths >= self.first_leaf),
+        )
+
+
+def pad_rows(array: Array, rows: int, fill: int = 0) -> np.ndarray:
+    padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def chunk_width(sentences: int) -> int:
+    """Nodes to a chunk, for a tree of at most that many sentences."""
+    if jax.default_backend() == "cpu":
+        # Narrow chunks stay in cache and waste little on a tree's thin levels.
+        return int(np.clip(sentences // 5, 8, 256))
+    return min(sentences, 4096)
+
+
+def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of `tokens` [S, L], prefixes adjacent, and each row's place there."""
+    tokens = np.ascontiguousarray(tokens)
+    as_bytes = tokens.view(f"V{tokens.shape[1] * tokens.itemsize}").ravel()
+    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return tokens[first], inverse.astype(np.int32)
+
+
+def build_tree(tokens: np.ndarray, width: int) -> PrefixTree:
+    """Plans the sentences `tokens` [..., L], which end in PAD, in chunks of `width`."""
+    sentences, sentence_of = distinct_sentences(tokens.reshape(-1, tokens.shape[-1]))
+    node_paths, token, parent, height = _number_prefixes(sentences)
+    row, branch_rows = _assign_rows(parent, height, width)
+    words, word = np.unique(token, return_inverse=True)
+
+    # At least one chunk of each kind, so that the loops have a shape to compile for.
+    slots = max(_round_up(row.max(), width), branch_rows + width)
+    table = np.zeros((2, 1 + slots), np.int32)
+    table[:, row] = word, row[parent]
+
+    def chunks(columns: np.ndarray) -> Chunks:
+        word, parent = columns.reshape(2, -1, width)
+        return Chunks(word, parent, np.asarray(len(word), np.int32))
+
+    return PrefixTree(
+        words=words.astype(np.int32),
+        branches=chunks(table[:, 1 : 1 + branch_rows]),
+        leaves=chunks(table[:, 1 + branch_rows :]),
+        paths=row[node_paths][sentence_of].reshape(tokens.shape),
+    )
+
+
+def _number_prefixes(sentences: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each sentence's nodes [S, L], and each node's token, parent and height. Node 0 is ROOT."""
+    columns = np.ascontiguousarray(sentences.T)
+    present = columns != PAD
+    differs = np.ones_like(present)
+    differs[:, 1:] = columns[:, 1:] != columns[:, :-1]
+    opens_node = np.logical_or.accumulate(differs) & present
+    node = np.cumsum(opens_node, dtype=np.int32).reshape(columns.shape) * present
+    node_above = np.concatenate([np.full_like(node[:1], ROOT), node[:-1]])
+
+    words_left = present.sum(0) - 1 - np.arange(len(columns))[:, None]
+    height = np.zeros(node.max() + 1, np.int64)
+    np.maximum.at(height, node[present], words_left[present])
+    token = np.append(PAD, columns[opens_node])
+    parent = np.append(ROOT, node_above[opens_node])
+    return node.T, token, parent, height
+
+
+def _assign_rows(parent: np.ndarray, height: np.ndarray, width: int) -> tuple[np.ndarray, int]:
+    """Each node's row, tallest subtrees first, and the number of rows that branches take."""
+    row = np.zeros(len(parent), np.int32)
+    filled = 0
+    for level in range(height.max(), 0, -1):
+        nodes = 1 + np.flatnonzero(height[1:] == level)
+        nodes = nodes[np.argsort(row[parent[nodes]], kind="stable")]
+        slots = np.arange(len(nodes))
+        if np.any((row[parent[nodes]] - 1) // width >= (filled + slots) // width):
+            filled = _round_up(filled, width)
+        row[nodes] = 1 + filled + slots
+        filled += len(nodes)
+    branch_rows = _round_up(max(filled, 1), width)
+    leaves = 1 + np.flatnonzero(height[1:] == 0)
+    row[leaves] = 1 + branch_rows + np.arange(len(leaves))
+    return row, branch_rows
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

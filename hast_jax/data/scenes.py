@@ -1,0 +1,107 @@
+"""Generated scenes and dialogs for the demo, written in VisDial's format.
+
+A scene has a thing in each of three places. A dialog asks what is in a place and then asks
+about "it". The image holds the answer, and only the history says which thing "it" is.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hast_jax.files import write_json
+
+THINGS = """
+    bag ball basket bed bench bicycle blanket boat book bottle bowl box bucket candle chair clock
+    coat cup curtain door drum flag hat jar kettle kite ladder lamp mask mirror mug pillow plate
+    pot rug scarf shelf shoe sign sofa spoon stool table tent towel toy vase wheel
+""".split()
+COLORS = """
+    amber beige black blue brown coral cream crimson cyan gray green indigo lilac lime magenta
+    maroon navy olive orange pink purple red white yellow
+""".split()
+MATERIALS = """
+    bamboo brass canvas clay cork cotton glass leather marble paper plastic rubber silk steel
+    wood wool
+""".split()
+PATTERNS = """
+    checks circles diamonds dots flowers hearts leaves spirals squares stars stripes waves
+""".split()
+
+# The answers for each property of a thing, 100 in all, and the ways to ask for it.
+PROPERTIES = (
+    ([f"a {thing}" for thing in THINGS], ("what is {place}", "what do you see {place}")),
+    (COLORS, ("what color is it", "can you tell its color")),
+    ([f"it is made of {name}" for name in MATERIALS], ("what is it made of", "what material is it")),
+    ([f"it has {name}" for name in PATTERNS], ("what pattern is on it", "how is it decorated")),
+)
+PLACES = ("on the left", "in the middle", "on the right")
+ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers]
+ROUNDS = 10
+NOISE = 0.02
+# Part of the folder's name: raise it whenever the output changes.
+REVISION = 1
+
+
+def generated_folder(parent: Path, dialogs: int) -> Path:
+    """A source folder with that many train dialogs and an eighth as many for val."""
+    folder = parent / f"generated_{REVISION}_{dialogs}"
+    if not folder.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+            partial = Path(scratch, "scenes")
+            write_split(partial, "train", range(dialogs))
+            write_split(partial, "val", range(dialogs, dialogs + max(dialogs // 8, 1)))
+            partial.rename(folder)
+    return folder
+
+
+def write_split(folder: Path, split: str, image_ids: range) -> None:
+    rng = np.random.default_rng(image_ids.start)
+    sizes = np.array([len(answers) for answers, _ in PROPERTIES])
+    # Each thing's properties, as indices into ANSWERS.
+    scenes = rng.integers(sizes, size=(len(image_ids), len(PLACES), len(sizes)))
+    scenes += np.cumsum(sizes) - sizes
+
+    questions: dict[str, int] = {}
+    dialogs = [
+        {
+            "image_id": image_id,
+            "caption": f"a scene with {ANSWERS[rng.choice(scene[:, 0])]}",
+            "dialog": _rounds(scene, questions, rng),
+        }
+        for image_id, scene in zip(image_ids, scenes, strict=True)
+    ]
+    data = {"questions": list(questions), "answers": ANSWERS, "dialogs": dialogs}
+    content = {"version": "1.0", "split": split, "generated": True, "data": data}
+    write_json(folder / f"visdial_1.0_{split}.json", content, indent=None)
+
+    features = rng.normal(0, NOISE, (*scenes.shape[:2], len(ANSWERS) + len(PLACES)))
+    np.put_along_axis(features, scenes, 1.0, axis=-1)
+    features[..., len(ANSWERS) :] += np.eye(len(PLACES))
+    with h5py.File(folder / f"features_{split}.h5", "w") as file:
+        file.attrs["split"] = split
+        file["image_id"] = np.array(image_ids)
+        file["features"] = features.astype(np.float32)
+
+
+def _rounds(
+    scene: np.ndarray, questions: dict[str, int], rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    rounds = []
+    for place in rng.permutation(len(PLACES)):
+        for asked in (0, *rng.permutation(range(1, len(PROPERTIES)))[: rng.integers(2, 4)]):
+            wordings = PROPERTIES[asked][1]
+            question = wordings[rng.integers(len(wordings))].format(place=PLACES[place])
+            answer, options = int(scene[place, asked]), rng.permutation(len(ANSWERS)).tolist()
+            rounds.append(
+                {
+                    "question": questions.setdefault(question, len(questions)),
+                    "answer": answer,
+                    "answer_options": options,
+                    "gt_index": options.index(answer),
+                }
+            )
+    return rounds[:ROUNDS]

@@ -1,0 +1,1 @@
+"""History-Advantage Sequence Training, for any encoder."""

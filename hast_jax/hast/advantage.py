@@ -1,0 +1,41 @@
+"""The history advantage, on plain arrays."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+def adverse_answers(
+    scores: jax.Array, targets: jax.Array, top_k: int, renormalize: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """The likeliest wrong options [..., K] and their weights, the p of Eq. 10.
+
+    Args:
+        scores: [..., N] logits, -inf for an option that does not exist.
+        targets: [...] the true option.
+        top_k: K, capped at N - 1.
+        renormalize: whether the K weights sum to 1 or stay a softmax over all N.
+    """
+    chex.assert_shape(targets, scores.shape[:-1])
+    options = scores.shape[-1]
+    wrong_scores = jnp.where(jnp.arange(options) == targets[..., None], -jnp.inf, scores)
+    top_scores, top = jax.lax.top_k(wrong_scores, min(top_k, options - 1))
+    total = jax.nn.logsumexp(top_scores if renormalize else scores, axis=-1, keepdims=True)
+    return top, jnp.where(top_scores == -jnp.inf, 0.0, jnp.exp(top_scores - total))
+
+
+def history_advantage(
+    gold: jax.Array, adverse: jax.Array, weights: jax.Array, later: jax.Array
+) -> jax.Array:
+    """Eq. 10, averaged over later rounds as in Eq. 11; 0 where there are none.
+
+    Args:
+        gold: [..., T] the reward at each round t' under the true history.
+        adverse: [..., K, T] the same with each adverse answer in place of the true one.
+        weights: [..., K] from `adverse_answers`.
+        later: [..., T] the rounds t' that count.
+    """
+    chex.assert_equal_shape([gold, later])
+    chex.assert_shape(adverse, (*weights.shape, gold.shape[-1]))
+    advantage = gold - jnp.sum(weights[..., None] * adverse, axis=-2)
+    return jnp.sum(advantage, axis=-1, where=later) / jnp.maximum(later.sum(-1), 1)

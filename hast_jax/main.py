@@ -1,0 +1,78 @@
+"""Visual dialog with HACAN and History-Advantage Sequence Training."""
+
+import argparse
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+
+from hast_jax.errors import UserError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hast-jax", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    train = command("train", "run or resume a recipe, then evaluate (the default command)")
+    train.add_argument("--workdir", required=True, help="the run folder")
+    prepare = command("prepare", "check and convert the data, without training")
+    for configured in (train, prepare):
+        configured.add_argument(
+            "--config",
+            required=True,
+            metavar="CONFIG[:small]",
+            help="a file, or a shipped config's name; override its keys with --config.KEY=VALUE",
+        )
+
+    evaluate = command("evaluate", "score a run on a split and write the EvalAI file")
+    add = evaluate.add_argument
+    add("--workdir", required=True, action="append", help="the run folder")
+    add("--split", choices=("train", "val", "test"), default="val")
+    add("--phase", default="", help="default: the last one trained")
+    add("--checkpoint", choices=("best", "latest"), default="best")
+    add("--output", default="", help="default: a folder in WORKDIR/evaluation")
+    add("--withhold", choices=("history", "image"), default="", help="hide that from the model")
+    for key in ("source_dir", "data_dir", "features", "version"):
+        add(f"--{key}", default="", help=f"in place of the run's data.{key}")
+
+    score = command("score", "check an EvalAI file and compute its metrics")
+    score.add_argument("--dialogs", required=True, help="the split's JSON or zip")
+    score.add_argument("--ranks", required=True, help="the EvalAI file")
+    score.add_argument("--dense", help="dense annotations, for NDCG")
+    return parser
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
+        argv = ["train", *argv]
+    parser = _parser()
+    arguments, others = parser.parse_known_args(argv)
+    if others and "config" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.overrides = others
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Prints the command's result as JSON, and returns the exit status."""
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        # Imported late, so that --help and score start without JAX.
+        if arguments.command != "score":
+            importlib.import_module("hast_jax.runtime").configure()
+        result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)
+    except (UserError, OSError, FloatingPointError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)
+        return 130
+    print(json.dumps(result))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

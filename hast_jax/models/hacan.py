@@ -1,0 +1,179 @@
+"""The History-Aware Co-Attention Network, an encoder that HAST can roll out."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hast_jax.data.batch import EncoderInputs
+from hast_jax.models.attention import Memory
+from hast_jax.models.co_attention import CoAttentionBlock, HistoryGate, Triplet
+from hast_jax.models.lstm import take_rows
+from hast_jax.models.regions import RegionEncoder
+from hast_jax.models.sentences import SentenceEncoder, States, rows_after
+from hast_jax.settings import ModelSettings
+
+
+class Awareness(NamedTuple):
+    """What one round hands to the next: v_e and h_e of Eq. 8."""
+
+    image: jax.Array
+    history: jax.Array
+
+
+class Encoded(NamedTuple):
+    """All that no round changes. Memories come in one copy for each set of block weights."""
+
+    images: list[Memory]  # [B, R, ...]
+    histories: list[Memory]  # [B, T, ...]: the caption, then a row for each round but the last
+    questions: list[Memory]  # [T, B, L, ...]
+    question_summaries: jax.Array  # [T, B, D] q_s of Eq. 6
+
+
+class Cache(NamedTuple):
+    encoded: Encoded
+    embeddings: jax.Array
+    awareness: Awareness  # [B, T - 1, D] after each round
+    after_question: States  # [B, T - 1, D] the history LSTM, ready for each round's answer
+
+
+class RolloutState(NamedTuple):
+    """The awareness, and the one history row in which a rollout departs from the dialog."""
+
+    awareness: Awareness
+    row_index: jax.Array
+    row: jax.Array
+    row_keys: list[jax.Array]
+
+
+class Hacan(nn.Module):
+    settings: ModelSettings
+
+    def setup(self) -> None:
+        settings, size = self.settings, self.settings.hidden_size
+        self.regions = RegionEncoder(size)
+        self.question_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
+        self.history_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
+        copies = 1 if settings.share_blocks or not settings.co_attention else settings.blocks
+        self.blocks = [CoAttentionBlock(size, settings.eca_heads) for _ in range(copies)]
+        self.gate = HistoryGate(size)
+        self.drop = nn.Dropout(settings.dropout)
+        self.fusion = nn.Dense(size)
+
+    def __call__(self, inputs: EncoderInputs, train: bool = False) -> jax.Array:
+        """Each round's encoding z [B, T, D]."""
+        return self._fuse(self._all_rounds(self._encode(inputs, train)[0]), train)
+
+    # The three methods of `hast_jax.hast.rollouts.RolloutEncoder`.
+
+    def cache(self, inputs: EncoderInputs) -> tuple[Cache, jax.Array]:
+        encoded, history_states = self._encode(inputs, train=False)
+        features = self._all_rounds(encoded)
+        dialogs = inputs.dialogs
+        rows = rows_after(
+            jnp.asarray(dialogs.history.paths[:, 1:]),
+            jnp.sum(dialogs.questions.mask[:, :-1], axis=-1),
+        )
+        awareness = Awareness(features.image[:, :-1], features.history[:, :-1])
+        after_question = jax.tree.map(lambda states: take_rows(states, rows), history_states)
+        return Cache(encoded, inputs.embeddings, awareness, after_question), self._fuse(features)
+
+    def state_after(self, cache: Cache, answers: jax.Array) -> RolloutState:
+        lanes, _, rounds, _ = answers.shape
+        awareness, start = jax.tree.map(
+            lambda array: jnp.broadcast_to(array, (lanes, *array.shape)),
+            (cache.awareness, cache.after_question),
+        )
+        row = self.history_lstm.extend(start, answers, cache.embeddings)[-1].hidden
+        row_index = jnp.broadcast_to(jnp.arange(1, rounds + 1), answers.shape[:-1])
+        return RolloutState(awareness, row_index, row, self._keys("history", row))
+
+    def step(
+        self, cache: Cache, state: RolloutState, round_index: jax.Array
+    ) -> tuple[jax.Array, RolloutState]:
+        def with_row(memory: Memory, key: jax.Array) -> Memory:
+            replaced = (jnp.arange(memory.mask.shape[1]) == state.row_index[:, None])[..., None]
+            return memory._replace(
+                values=jnp.where(replaced, state.row[:, None], memory.values),
+                keys=jnp.where(replaced, key[:, None], memory.keys),
+            )
+
+        encoded = cache.encoded
+        histories = list(map(with_row, encoded.histories, state.row_keys))
+        questions, summary = jax.tree.map(
+            lambda rounds: rounds[round_index], (encoded.questions, encoded.question_summaries)
+        )
+        memories = Triplet(encoded.images, histories, questions)
+        features = self._round(memories, summary, state.awareness, round_index)
+        return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))
+
+    def _keys(self, modality: str, values: jax.Array) -> list[jax.Array]:
+        return [block.fca[modality].key(values) for block in self.blocks]
+
+    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, States]:
+        dialogs, embeddings = inputs
+        regions, region_mask = self.regions(dialogs)
+        images = [Memory(regions, keys, region_mask) for keys in self._keys("image", regions)]
+
+        history = dialogs.history
+        history_states = self.history_lstm(history, embeddings, train)
+        last_words = rows_after(jnp.asarray(history.paths), jnp.sum(history.mask, axis=-1))
+        rows = take_rows(history_states[-1].hidden, last_words)
+        row_mask = jnp.asarray(dialogs.round_mask)
+        histories = [Memory(rows, keys, row_mask) for keys in self._keys("history", rows)]
+
+        words = self.question_lstm(dialogs.questions, embeddings, train)[-1].hidden
+        paths = jnp.swapaxes(dialogs.questions.paths, 0, 1)
+        word_mask = jnp.swapaxes(dialogs.questions.mask, 0, 1)
+        questions = [
+            Memory(take_rows(words, paths), take_rows(keys, paths), word_mask)
+            for keys in self._keys("question", words)
+        ]
+        summaries = self.blocks[0].fca["question"](questions[0])
+        return Encoded(images, histories, questions, summaries), history_states
+
+    def _all_rounds(self, encoded: Encoded) -> Triplet[jax.Array]:
+        """The last block's outputs [B, T, D] under the true history."""
+
+        def one_round(
+            model: Hacan, awareness: Awareness, asked: tuple[list[Memory], jax.Array, jax.Array]
+        ) -> tuple[Awareness, Triplet[jax.Array]]:
+            questions, summary, round_index = asked
+            memories = Triplet(encoded.images, encoded.histories, questions)
+            features = model._round(memories, summary, awareness, round_index)
+            return Awareness(*features[:2]), features
+
+        summaries = encoded.question_summaries
+        nothing = jnp.zeros_like(summaries[0])
+        asked = encoded.questions, summaries, jnp.arange(len(summaries))
+        scan = nn.scan(
+            one_round, variable_broadcast="params", split_rngs={"params": False}, out_axes=1
+        )
+        return scan(self, Awareness(nothing, nothing), asked)[1]
+
+    def _round(
+        self,
+        memories: Triplet[list[Memory]],
+        summary: jax.Array,
+        awareness: Awareness,
+        round_index: jax.Array,
+    ) -> Triplet[jax.Array]:
+        said = jnp.arange(memories.history[0].mask.shape[1]) <= round_index
+        histories = [memory._replace(mask=memory.mask & said) for memory in memories.history]
+        by_copy = list(map(Triplet, memories.image, histories, memories.question))
+        if not self.settings.co_attention:
+            attend, (images, history, _) = self.blocks[0].fca, by_copy[0]
+            return Triplet(attend["image"](images, summary), attend["history"](history), summary)
+
+        gate = self.gate(summary, awareness.history) if self.settings.history_gate else 0.0
+        features = Triplet(gate * awareness.image, gate * awareness.history, summary)
+        for depth in range(self.settings.blocks):
+            copy = depth % len(self.blocks)
+            features = self.blocks[copy](by_copy[copy], features, shortcut=depth > 0)
+        return features
+
+    def _fuse(self, features: Triplet[jax.Array], train: bool = False) -> jax.Array:
+        """Eq. 9."""
+        joined = self.drop(jnp.concatenate(features, axis=-1), deterministic=not train)
+        return jnp.tanh(self.fusion(joined))

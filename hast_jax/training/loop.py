@@ -1,0 +1,97 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+
+import jax
+import numpy as np
+
+from hast_jax.console import progress, say
+from hast_jax.data.loader import Loader
+from hast_jax.errors import UserError
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.models.ranker import Params, Ranker
+from hast_jax.settings import PHASES, Settings
+from hast_jax.training import parallel
+from hast_jax.training.meter import Meter
+from hast_jax.training.metrics_log import MetricsLog
+from hast_jax.training.run_folder import RunFolder
+from hast_jax.training.schedule import Phase
+from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    settings: Settings
+    model: Ranker
+    loader: Loader
+    validator: Predictor
+    run: RunFolder
+    generated: bool
+
+    def train(self, phases: list[Phase], params: Params) -> None:
+        """Runs whatever the run's checkpoints leave to do, starting from `params` if all of it.
+
+        Each phase starts from the last weights of the one before, with a new optimiser.
+        """
+        for index, phase in enumerate(phases):
+            checkpoints = self.run.checkpoints(phase.name)
+            done = checkpoints.step("latest")
+            if done < phase.steps:
+                self.run.set_aside([later.name for later in phases[index + 1 :]])
+                like = jax.eval_shape(fresh_state, params)
+                state = checkpoints.restore_state(like) if done else fresh_state(params)
+                params = self._train_phase(phase, parallel.replicate(state), done)
+            elif done:
+                params = checkpoints.restore_params("latest")
+
+    def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
+        say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
+        log = MetricsLog(self.run.path, phase.steps_before + done, self.generated)
+        try:
+            with contextlib.closing(log):
+                return self._run_steps(phase, state, done, log).params
+        except FloatingPointError as error:
+            saved = self.run.checkpoints(phase.name).step("latest")
+            kept = f"its checkpoint of step {saved} is intact" if saved else "it has no checkpoint"
+            raise UserError(
+                f"Training diverged: {error}. Phase {phase.name} has stopped, and {kept}. "
+                f"Try a lower {phase.name}.learning_rate."
+            ) from error
+
+    def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
+        settings, per_epoch = self.settings, self.loader.steps_per_epoch
+        checkpoints = self.run.checkpoints(phase.name)
+        train_step = make_train_step(self.model, phase.hast)
+        seed = settings.seed, PHASES.index(phase.name)
+        batches = self.loader.shuffled(seed, range(done, phase.steps))
+        meter = Meter()
+        with progress(batches, phase.name, phase.steps, initial=done, unit="step") as bar:
+            for step, (dialogs, batch) in enumerate(bar, start=done + 1):
+                run_step = phase.steps_before + step
+                rate = phase.settings.learning_rate_in((step - 1) // per_epoch)
+                inputs = StepInputs(np.uint32(settings.seed), np.uint32(run_step), np.float32(rate))
+                state, means = train_step(state, inputs, batch)
+                meter.add(means, dialogs)
+
+                ends_epoch = step % per_epoch == 0 or step == phase.steps
+                if ends_epoch or run_step % settings.log_every == 0:
+                    figures = {**meter.read(), "epoch": step / per_epoch, "learning_rate": rate}
+                    bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+                    if ends_epoch:
+                        figures |= self._validate(phase, step, state.params)
+                        meter.restart_clock()
+                    log.write(run_step, phase.name, figures)
+                # Last, so that a resumed run finds this step's log line and best weights in place.
+                if ends_epoch or run_step % settings.checkpoint_every == 0:
+                    meter.settle()
+                    checkpoints.save_latest(step, state)
+        return state
+
+    def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
+        metrics, _ = self.validator.evaluate(params)
+        self.run.checkpoints(phase.name).save_if_best(step, params, metrics["mrr"])
+        label = " on generated data" if self.generated else ""
+        epoch = step / self.loader.steps_per_epoch
+        say(f"{phase.name} epoch {epoch:.3g}: val MRR {metrics['mrr']:.4f}{label}")
+        return {f"val_{name}": value for name, value in metrics.items() if type(value) is float}

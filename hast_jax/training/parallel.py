@@ -1,0 +1,46 @@
+"""Data parallelism: the only use of pmap."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Tree = TypeVar("Tree")
+
+AXIS = "devices"
+
+
+def device_count() -> int:
+    return jax.local_device_count()
+
+
+def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `update(state, shared, batch)`, whose results must be equal on all devices.
+
+    Only `batch` has a device axis. The memory of `state` is reused for the result.
+    """
+    return jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def map_batches(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `function(shared, batch)`. The batch and the result have a device axis."""
+    return jax.pmap(function, AXIS, in_axes=(None, 0))
+
+
+_copy_to_all = jax.pmap(lambda tree, _: tree, AXIS, in_axes=(None, 0), out_axes=None)
+
+
+def replicate(tree: Tree) -> Tree:
+    """A copy on every device, laid out as the mapped functions expect, so that none recompiles."""
+    return _copy_to_all(jax.device_get(tree), np.zeros(device_count()))
+
+
+def total(tree: Tree) -> Tree:
+    """The sum over devices, inside a mapped function."""
+    return jax.lax.psum(tree, AXIS)
+
+
+def own_key(key: jax.Array) -> jax.Array:
+    """A different key on each device, inside a mapped function."""
+    return jax.random.fold_in(key, jax.lax.axis_index(AXIS))

@@ -1,0 +1,159 @@
+"""A run's folder: what it was trained with, and whether it may go on with other settings."""
+
+import dataclasses
+import itertools
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hast_jax.console import say
+from hast_jax.data.preparation import SplitOrigin
+from hast_jax.data.vocabulary import Vocabulary
+from hast_jax.errors import UserError
+from hast_jax.files import read_json, write_json
+from hast_jax.models.ranker import Params
+from hast_jax.settings import PHASES, Settings, flatten
+from hast_jax.tfds_builders.records import located
+from hast_jax.training.checkpoints import Checkpoints
+
+FORMAT_VERSION = 1
+
+# What may differ on resume. Where data lies is free, because its content is compared.
+_FREE_KEYS = {
+    *("log_every", "checkpoint_every", "eval_batch_size", "max_steps"),
+    *("data.source_dir", "data.data_dir", "data.version"),
+    *(f"{phase}.epochs" for phase in PHASES),
+}
+_WRITTEN_NAMES = ("config.json", "vocabulary.json", "metrics.jsonl", "checkpoints", "evaluation")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecord:
+    settings: Settings
+    vocabulary: Vocabulary
+    origins: dict[str, SplitOrigin]
+    feature_width: int  # 0 without features
+    generated: bool
+
+    def require_same_settings(self, settings: Settings) -> None:
+        before, now = _fixed_values(self.settings), _fixed_values(settings)
+        changes = [
+            f"{key} was {before[key]!r} and is now {now[key]!r}"
+            for key in before
+            if before[key] != now[key]
+        ]
+        if changes:
+            raise UserError(
+                f"{'; '.join(changes)}. Undo that, or use a new --workdir "
+                "(init_from carries the weights over)."
+            )
+
+    def require_same_data(self, origins: dict[str, SplitOrigin]) -> None:
+        for split, part in itertools.product(origins, ("dialogs", "features")):
+            before, now = getattr(self.origins[split], part), getattr(origins[split], part)
+            if before and before.digest != now.digest:
+                raise UserError(
+                    f"the {split} {part} ({', '.join(now.files)}) differ from those that it "
+                    "started with. Restore them, or use a new --workdir."
+                )
+
+
+def _fixed_values(settings: Settings) -> dict[str, Any]:
+    values = flatten(dataclasses.asdict(settings))
+    values["data.features"] = "files" if settings.data.has_features else "none"
+    for key in ("init_from", "data.glove"):  # They may have moved, and are not read again.
+        values[key] = Path(values[key]).name
+    return {key: value for key, value in values.items() if key not in _FREE_KEYS}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def checkpoints(self, phase: str) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints" / phase)
+
+    def trained_phases(self) -> list[str]:
+        return [
+            phase
+            for phase in PHASES
+            if any(self.checkpoints(phase).step(kind) for kind in ("latest", "best"))
+        ]
+
+    def resumable(self) -> RunRecord | None:
+        """The run that training would continue here, if any."""
+        if not (self.path / "run.json").exists():
+            for name in _WRITTEN_NAMES:
+                if (self.path / name).exists():
+                    raise UserError(
+                        f"{self.path} holds {name} but no run.json, so it is not a run folder. "
+                        "Choose another --workdir."
+                    )
+            return None
+        self._header()
+        return self.read() if self.trained_phases() else None
+
+    def read(self) -> RunRecord:
+        header = self._header()
+        config = read_json(self.path / "config.json")
+        with located(self.path / "config.json"):
+            settings = Settings.from_dict(config)
+        vocabulary = Vocabulary(tuple(read_json(self.path / "vocabulary.json")))
+        origins = {name: SplitOrigin.from_dict(origin) for name, origin in header["data"].items()}
+        width, generated = header["feature_width"], header["generated_data"]
+        return RunRecord(settings, vocabulary, origins, width, generated)
+
+    def write(self, record: RunRecord) -> None:
+        header = {
+            "format_version": FORMAT_VERSION,
+            "feature_width": record.feature_width,
+            "generated_data": record.generated,
+            "data": {name: dataclasses.asdict(origin) for name, origin in record.origins.items()},
+        }
+        write_json(self.path / "run.json", header)
+        write_json(self.path / "config.json", dataclasses.asdict(record.settings))
+        write_json(self.path / "vocabulary.json", record.vocabulary.words, indent=0)
+
+    def weights(self, phase: str = "", kind: str = "best") -> tuple[Params, dict[str, Any]]:
+        """A phase's weights, by default the last one's, and what names them."""
+        trained = self.trained_phases()
+        if not trained:
+            raise UserError(f"{self.path} holds no checkpoint yet. Train first.")
+        phase = phase or trained[-1]
+        if phase not in trained:
+            raise UserError(f"{self.path} has no phase {phase}, only {' and '.join(trained)}.")
+        checkpoints = self.checkpoints(phase)
+        if not checkpoints.step(kind):  # The phase has not ended an epoch, or not saved since.
+            kind = "latest" if kind == "best" else "best"
+        step = checkpoints.step(kind)
+        folder = checkpoints.folder.relative_to(self.path) / kind / str(step)
+        return checkpoints.restore_params(kind), {"phase": phase, "checkpoint": str(folder)}
+
+    def set_aside(self, phases: Sequence[str]) -> None:
+        """Moves away phases that followed from weights which are about to be trained further."""
+        phases = [phase for phase in phases if phase in self.trained_phases()]
+        if not phases:
+            return
+        folders = (self.path / "superseded" / str(number) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir(parents=True)
+        if (self.path / "metrics.jsonl").exists():
+            shutil.copy(self.path / "metrics.jsonl", folder)
+        if (self.path / "evaluation").exists():
+            (self.path / "evaluation").rename(folder / "evaluation")
+        for phase in phases:
+            self.checkpoints(phase).folder.rename(folder / phase)
+        say(f"An earlier phase got longer, so {', '.join(phases)} starts anew. See {folder}.")
+
+    def _header(self) -> dict[str, Any]:
+        if not (self.path / "run.json").exists():
+            raise UserError(f"{self.path} is not a run folder: it has no run.json.")
+        header = read_json(self.path / "run.json")
+        version = header.get("format_version") if isinstance(header, dict) else None
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format version {version}, but this hast_jax reads "
+                f"{FORMAT_VERSION}. Upgrade hast_jax."
+            )
+        return header

@@ -1,0 +1,1 @@
+"""TFDS builders and the readers of the files that they convert."""

@@ -1,0 +1,121 @@
+"""What the builders share: one split of records, named by the content of its sources."""
+
+import contextlib
+import functools
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+from tensorflow_datasets.core.writer import ExampleWriter
+
+from hast_jax.errors import UserError
+from hast_jax.tfds_builders.origins import Origin
+
+
+def vector(dtype: type) -> tfds.features.Tensor:
+    """Matrices are stored flat: without TensorFlow, TFDS cannot decode two unknown axes."""
+    return tfds.features.Tensor(shape=(None,), dtype=dtype, encoding="bytes")
+
+
+def flattened(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: np.ravel(value) if np.ndim(value) else value for key, value in record.items()}
+
+
+class ArrayMetadata(tfds.core.Metadata):
+    """Arrays in `metadata.npz`, the other values in `metadata.json`."""
+
+    def save_metadata(self, data_dir: str) -> None:
+        arrays = {key: value for key, value in self.items() if isinstance(value, np.ndarray)}
+        others = {key: value for key, value in self.items() if key not in arrays}
+        np.savez(Path(data_dir, "metadata.npz"), allow_pickle=False, **arrays)
+        Path(data_dir, "metadata.json").write_text(json.dumps(others))
+
+    def load_metadata(self, data_dir: str) -> None:
+        self.update(json.loads(Path(data_dir, "metadata.json").read_bytes()))
+        with Path(data_dir, "metadata.npz").open("rb") as file:
+            self.update(np.load(file))
+
+
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """TFDS would look for the data set in its public bucket."""
+
+
+class _UncompressedWriter(ExampleWriter):
+    """The default, Brotli, is slow and gains little on image features."""
+
+    def write(self, path: os.PathLike[str], examples: Iterable[tuple[Any, bytes]]) -> None:
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
+        with contextlib.closing(writer):
+            for _, record in examples:
+                writer.write(record)
+
+
+class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
+    """Its config is named by a digest, so changed files never meet old data.
+
+    Shard-based, because the generator-based builder imports TensorFlow for large splits.
+    """
+
+    SPLIT: ClassVar[str]
+    FEATURES: ClassVar[dict[str, Any]]
+
+    def __init__(self, origin: Origin, data_dir: Path) -> None:
+        self.origin = origin
+        self._folder = data_dir / self.name / origin.digest
+        config = tfds.core.BuilderConfig(name=origin.digest)
+        with self._reading():
+            super().__init__(data_dir=data_dir, config=config, file_format="array_record")
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.info.metadata
+
+    def is_prepared(self) -> bool:
+        return (self.data_path / "dataset_info.json").exists()
+
+    def prepare(self) -> None:
+        """Converts the sources, unless that is done. An interruption leaves nothing in place."""
+        if self.is_prepared():
+            return
+        # TFDS takes any folder for finished data, even an empty one.
+        mode = tfds.GenerateMode.REUSE_CACHE_IF_EXISTS
+        config = tfds.download.DownloadConfig(download_mode=mode, try_download_gcs=False)
+        with contextlib.redirect_stdout(None):  # It prints that it downloads.
+            self.download_and_prepare(download_config=config)
+
+    def record(self, index: int) -> dict[str, Any]:
+        with self._reading():
+            return self._records[index]
+
+    @functools.cached_property
+    def _records(self) -> Any:
+        return self.as_data_source(self.SPLIT)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"The prepared data in {self._folder} cannot be read ({str(error)[:200]}). "
+                "Delete that folder to have it prepared again."
+            ) from error
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        return _LocalInfo(
+            builder=self,
+            description=type(self).__doc__,
+            features=tfds.features.FeaturesDict(self.FEATURES),
+            metadata=ArrayMetadata(),
+            disable_shuffling=True,
+        )
+
+    def _example_writer(self) -> ExampleWriter:
+        return _UncompressedWriter(self.info.file_format)

@@ -1,0 +1,62 @@
+"""Checked access to the values of a JSON record."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hast_jax.errors import UserError
+
+Value = TypeVar("Value")
+
+_KIND_NAMES = {list: "a list", dict: "an object", str: "text"}
+
+
+@contextlib.contextmanager
+def located(place: object) -> Iterator[None]:
+    """Puts `place` before the message of an error raised inside."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{place}: {error}") from error
+
+
+def field(record: Any, key: str) -> Any:
+    if not isinstance(record, dict) or record.get(key) is None:
+        raise UserError(f'"{key}" is missing.')
+    return record[key]
+
+
+def typed_field(record: Any, key: str, kind: type[Value]) -> Value:
+    value = field(record, key)
+    if not isinstance(value, kind):
+        raise UserError(f'"{key}" must be {_KIND_NAMES[kind]}.')
+    return value
+
+
+def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int:
+    """An integer in range, also one saved as 7.0 or "7"."""
+    value = field(record, key)
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
+        value = int(value)
+    if type(value) not in (int, float) or not low <= value < below or value != int(value):
+        bounds = f"from {low}" + (f" to {below - 1}" if below < 2**63 else "")
+        raise UserError(f'"{key}" must be a whole number {bounds}, not {value!r:.40}.')
+    return int(value)
+
+
+def as_numbers(values: Any) -> np.ndarray | None:
+    """A list of numbers, or of their spellings, as a vector; None for anything else."""
+    try:
+        numbers = np.asarray(values, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return numbers if numbers.ndim == 1 and len(numbers) and np.isfinite(numbers).all() else None
+
+
+def numbers(record: Any, key: str) -> np.ndarray:
+    values = as_numbers(field(record, key))
+    if values is None:
+        raise UserError(f'"{key}" must be a list of numbers.')
+    return values

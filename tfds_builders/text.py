@@ -1,0 +1,51 @@
+"""Text to words."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+
+@functools.cache
+def _nltk_tokenizer() -> Callable[[str], list[str]]:
+    from nltk.tokenize import NLTKWordTokenizer  # A second to import; only preparing needs it.
+
+    return NLTKWordTokenizer().tokenize
+
+
+def tokenize(text: str) -> list[str]:
+    return _nltk_tokenizer()(" ".join(text.lower().translate(_PLAIN_QUOTES).split()))
+
+
+def tokenize_question(text: str) -> list[str]:
+    """The words and one final "?", whether or not the text has it."""
+    words = tokenize(text)
+    while words and words[-1] == "?":
+        words.pop()
+    return [*words, "?"]
+
+
+class TokenizedPool(NamedTuple):
+    """Sentence i is `tokens[offsets[i] : offsets[i + 1]]`, as indices into a word list."""
+
+    tokens: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, sentences: Iterable[list[str]], words: dict[str, int]) -> "TokenizedPool":
+        """Numbers the sentences' words by `words`, adding those that it lacks."""
+        tokens: list[int] = []
+        offsets = [0]
+        for sentence in sentences:
+            tokens.extend(words.setdefault(word, len(words)) for word in sentence)
+            offsets.append(len(tokens))
+        return cls(np.array(tokens, np.int32), np.array(offsets, np.int64))
+
+    def word_counts(self, uses: np.ndarray, word_count: int) -> np.ndarray:
+        """How often each word occurs among the sentences `uses`, repeats included."""
+        times = np.bincount(uses, minlength=len(self.offsets) - 1)
+        weights = np.repeat(times, np.diff(self.offsets))
+        return np.bincount(self.tokens, weights, minlength=word_count).astype(np.int64)

@@ -1,0 +1,177 @@
+"""Reads and checks VisDial's dialog and dense annotation files."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hast_jax.errors import UserError
+from hast_jax.files import read_json
+from hast_jax.tfds_builders.records import (
+    as_numbers,
+    field,
+    located,
+    numbers,
+    typed_field,
+    whole_number,
+)
+
+NONE = -1  # in place of an index: no answer, no option, no target
+
+
+class Dialog(NamedTuple):
+    """Questions, answers and options are indices into their file's pools."""
+
+    image_id: int
+    questions: np.ndarray  # [T]
+    answers: np.ndarray  # [T]
+    options: np.ndarray  # [T, N]
+    targets: np.ndarray  # [T] the true answer's place among the options
+    dense_rounds: np.ndarray  # [annotated rounds] from 0
+    relevances: np.ndarray  # [annotated rounds, N]
+
+    @property
+    def option_counts(self) -> np.ndarray:
+        return (self.options != NONE).sum(axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class DialogFile:
+    questions: list[str]
+    answers: list[str]
+    captions: list[str]
+    dialogs: list[Dialog]
+    generated: bool
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the true answers are given. Then every round has one."""
+        return bool(self.dialogs[0].targets[0] != NONE)
+
+
+def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
+    """An official JSON file or zip, with the relevances of `dense_path`."""
+    content = read_json(path, object_hook=_compact_options)
+    with located(path):
+        data = typed_field(content, "data", dict)
+        questions, answers = _pool(data, "questions"), _pool(data, "answers")
+        captions, dialogs = [], []
+        for number, record in enumerate(typed_field(data, "dialogs", list), start=1):
+            with located(f"dialog {number}"):
+                captions.append(typed_field(record, "caption", str))
+                dialogs.append(_dialog(record, len(questions), len(answers)))
+        _check_together(dialogs)
+    if dense_path:
+        dialogs = _with_relevances(dialogs, dense_path)
+    return DialogFile(questions, answers, captions, dialogs, content.get("generated") is True)
+
+
+def _compact_options(record: dict[str, Any]) -> dict[str, Any]:
+    # As Python ints, the options of the train file would take over 4 GB.
+    options = as_numbers(record["answer_options"]) if "answer_options" in record else None
+    if options is not None and np.all((options % 1 == 0) & (np.abs(options) < 2**31)):
+        record["answer_options"] = options.astype(np.int32)
+    return record
+
+
+def _pool(data: dict[str, Any], key: str) -> list[str]:
+    pool = typed_field(data, key, list)
+    for index, text in enumerate(pool):
+        if not isinstance(text, str):
+            raise UserError(f'"{key}" must hold text, but entry {index} is {text!r:.40}.')
+    return pool
+
+
+def _dialog(record: Any, question_count: int, answer_count: int) -> Dialog:
+    image_id = whole_number(record, "image_id")
+    rounds = typed_field(record, "dialog", list)
+    if not rounds:
+        raise UserError(f"image {image_id} has no rounds.")
+    questions, answers, targets = np.full((3, len(rounds)), NONE, np.int32)
+    option_lists = []
+    for index, turn in enumerate(rounds):
+        with located(f"image {image_id}, round {index + 1}"):
+            questions[index] = whole_number(turn, "question", below=question_count)
+            if index < len(rounds) - 1 or turn.get("answer") is not None:
+                answers[index] = whole_number(turn, "answer", below=answer_count)
+            option_lists.append(_options(turn, answer_count))
+            targets[index] = _target(turn, option_lists[-1], answers[index])
+    options = np.full((len(rounds), max(map(len, option_lists))), NONE, np.int32)
+    for row, option_list in zip(options, option_lists, strict=True):
+        row[: len(option_list)] = option_list
+    no_relevances = np.zeros((0, options.shape[1]), np.float32)
+    return Dialog(image_id, questions, answers, options, targets, targets[:0], no_relevances)
+
+
+def _options(turn: dict[str, Any], answer_count: int) -> np.ndarray:
+    options = turn.get("answer_options")
+    if options is None:
+        return np.zeros(0, np.int32)
+    if not isinstance(options, np.ndarray) or options.min() < 0 or options.max() >= answer_count:
+        raise UserError(f'"answer_options" must list whole numbers from 0 to {answer_count - 1}.')
+    return options
+
+
+def _target(turn: dict[str, Any], options: np.ndarray, answer: int) -> int:
+    if turn.get("gt_index") is None:
+        return NONE
+    field(turn, "answer_options")
+    target = whole_number(turn, "gt_index", below=len(options))
+    if answer not in (NONE, options[target]):
+        raise UserError(f'"gt_index" points at answer {options[target]}, but "answer" is {answer}.')
+    return target
+
+
+def _check_together(dialogs: list[Dialog]) -> None:
+    if not dialogs:
+        raise UserError("it holds no dialogs.")
+    labelled = any((dialog.targets != NONE).any() for dialog in dialogs)
+    seen = set()
+    for dialog in dialogs:
+        image = f"image {dialog.image_id}"
+        if dialog.image_id in seen:
+            raise UserError(f"{image} has two dialogs, which a submission could not tell apart.")
+        seen.add(dialog.image_id)
+        if labelled and NONE in dialog.targets:
+            number = 1 + np.argmax(dialog.targets == NONE)
+            raise UserError(f'{image}, round {number} has no "gt_index", as other rounds do.')
+        if not dialog.options.size:
+            raise UserError(f'{image} has no round with "answer_options".')
+
+
+def _with_relevances(dialogs: list[Dialog], path: Path) -> list[Dialog]:
+    by_image = {dialog.image_id: dialog for dialog in dialogs}
+    for place, record in records_of(path):
+        with located(place):
+            dialog, index = find_round(record, by_image)
+            # The train sample uses the shorter key.
+            values = numbers(record, "relevance" if "relevance" in record else "gt_relevance")
+            count = dialog.option_counts[index]
+            if len(values) != count or values.min() < 0:
+                raise UserError(f"it needs a relevance of 0 or more for each of {count} options.")
+            if index in dialog.dense_rounds:
+                raise UserError(f"image {dialog.image_id}, round {index + 1} is annotated twice.")
+            row = np.pad(values, (0, dialog.options.shape[1] - count)).astype(np.float32)
+            by_image[dialog.image_id] = dialog._replace(
+                dense_rounds=np.append(dialog.dense_rounds, np.int32(index)),
+                relevances=np.vstack([dialog.relevances, row]),
+            )
+    return list(by_image.values())
+
+
+def records_of(path: Path) -> list[tuple[str, Any]]:
+    """The records of a dense or rank file, each with its place for messages."""
+    records = read_json(path)
+    if not isinstance(records, list) or not records:
+        raise UserError(f'{path} must be a list of records with "image_id" and "round_id".')
+    return [(f"{path}: record {number}", record) for number, record in enumerate(records, start=1)]
+
+
+def find_round(record: Any, by_image: dict[int, Dialog]) -> tuple[Dialog, int]:
+    """The dialog and the round, from 0, that such a record is about."""
+    image_id = whole_number(record, "image_id")
+    if image_id not in by_image:
+        raise UserError(f"image {image_id} has no dialog. Are the files of the same split?")
+    dialog = by_image[image_id]
+    return dialog, whole_number(record, "round_id", low=1, below=len(dialog.questions) + 1) - 1
