@@ -19,6 +19,7 @@ from typing import Any
 from benchmarks.inputs import write_random_features, write_starter_dialogs
 from benchmarks.ours import load_splits
 from benchmarks.worker import Worker
+from hast_jax import runtime
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
 from hast_jax.files import local_path
@@ -97,6 +98,8 @@ def main() -> None:
     arguments = parser.parse_args()
     scratch, turns = arguments.scratch, arguments.turns
 
+    runtime.ask_for_huge_pages()  # for the starter's processes too
+    runtime.configure()
     write_random_features(arguments.source_dir, scratch / "features")
     paths = {"source_dir": arguments.source_dir, "features": scratch / "features", "data_dir": scratch}
     flags = [f"--config.data.{key}={path}" for key, path in paths.items()]

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 
+from hast_jax import runtime
 from hast_jax.errors import UserError
 
 
@@ -60,9 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Prints the command's result as JSON, and returns the exit status."""
     arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
-        # Imported late, so that --help and score start without JAX.
         if arguments.command != "score":
-            importlib.import_module("hast_jax.runtime").configure()
+            runtime.restart_with_huge_pages()
+            runtime.configure()
+        # Imported late, so that --help and score start without JAX.
         result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)
     except (UserError, OSError, FloatingPointError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -1,28 +1,41 @@
 """Settings of the whole process, which the command line makes and a library must not."""
 
-import ctypes
 import logging
 import os
-import platform
+import sys
 from pathlib import Path
 
-import jax
+_HUGE_PAGE_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+def ask_for_huge_pages() -> bool:
+    """Has glibc give huge pages to processes started from now on. Returns whether that is news.
+
+    On a CPU, XLA maps a step's gigabytes anew each time. Faulting them in 4 kB at a time takes
+    over a third of the step.
+    """
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    on_request = _HUGE_PAGE_MODE.exists() and "[madvise]" in _HUGE_PAGE_MODE.read_text()
+    if "hugetlb" in tunables or not on_request:
+        return False
+    os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, [tunables, "glibc.malloc.hugetlb=1"]))
+    return True
+
+
+def restart_with_huge_pages() -> None:
+    """glibc reads its setting only at start. A host, such as a debugger, is never restarted."""
+    launcher = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    alone = launcher == ["-m", "hast_jax.main"] or [Path(p).name for p in launcher] == ["hast-jax"]
+    if alone and ask_for_huge_pages():
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def configure() -> None:
+    """Quiet libraries, and compiled steps kept between runs."""
+    from jax import config  # Not at the top: the restart must come before this slow import.
+
     # TFDS and Orbax warn through absl of things that are in order here.
     logging.getLogger("absl").setLevel(logging.ERROR)
-    _keep_freed_memory()
-    if not jax.config.jax_compilation_cache_dir:
+    if not config.jax_compilation_cache_dir:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(caches / "hast_jax" / "compiled"))
-
-
-def _keep_freed_memory() -> None:
-    """On a CPU, XLA allocates a step's gigabytes anew each time, and would fault each page in."""
-    if platform.libc_ver()[0] == "glibc" and not os.environ.get("NOMALLOPT"):
-        libc = ctypes.CDLL(None)
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            libc.mallopt(option, value)
+        config.update("jax_compilation_cache_dir", str(caches / "hast_jax" / "compiled"))

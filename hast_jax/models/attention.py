@@ -55,5 +55,5 @@ class ElementwiseAttention(nn.Module):
         # The scales start equal, so the heads differ only because this starts random.
         mix = self.param("mix", nn.initializers.normal(self.heads**-0.5), (self.heads,))
         shift = guide(jnp.concatenate(guidances, axis=-1))
-        heads = jnp.tanh(scale[:, None] * feature[..., None, :] + shift[..., None, :])
-        return jax.nn.sigmoid(jnp.einsum("h,...hd->...d", mix, heads)) * feature
+        heads = jnp.tanh(jnp.outer(scale, feature) + shift.reshape(1, -1))
+        return jax.nn.sigmoid(mix @ heads).reshape(feature.shape) * feature

@@ -19,5 +19,6 @@ class RegionEncoder(nn.Module):
             return jnp.broadcast_to(row, (*shape, self.hidden_size)), jnp.ones(shape, bool)
         features = jnp.asarray(dialogs.regions.features, jnp.float32)
         length = jnp.linalg.norm(features, axis=-1, keepdims=True)
-        projected = nn.Dense(self.hidden_size, name="project")(features / jnp.maximum(length, 1e-12))
-        return jnp.tanh(projected), jnp.asarray(dialogs.regions.mask)
+        # The usual 1 / sqrt(F) scale suits inputs of unit variance; these have unit length.
+        project = nn.Dense(self.hidden_size, kernel_init=nn.initializers.normal(1), name="project")
+        return jnp.tanh(project(features / jnp.maximum(length, 1e-12))), jnp.asarray(dialogs.regions.mask)
