@@ -25,7 +25,11 @@ from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 def load_splits(settings: Settings) -> tuple[Vocabulary, Split, Split]:
     train, val = prepare_for_training(settings.data).values()
     vocabulary = Vocabulary.from_counts(train.dialogs.word_counts(), settings.data.min_word_count)
-    return vocabulary, Split(train, vocabulary, settings.data), Split(val, vocabulary, settings.data)
+    return (
+        vocabulary,
+        Split(train, vocabulary, settings.data),
+        Split(val, vocabulary, settings.data),
+    )
 
 
 def make_work(task: str, settings: Settings) -> Callable[[], int]:

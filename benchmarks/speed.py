@@ -43,7 +43,9 @@ def take_turns(commands: dict[str, Sequence[object]], turns: int) -> Results:
     results = {}
     for name, (first, *timed) in readings.items():
         rates = [reading["dialogs"] / reading["seconds"] for reading in timed]
-        totals = {key: value for key, value in timed[-1].items() if key not in ("seconds", "dialogs")}
+        totals = {
+            key: value for key, value in timed[-1].items() if key not in ("seconds", "dialogs")
+        }
         results[name] = {
             "dialogs_per_second": statistics.median(rates),
             "slowest": min(rates),
@@ -55,7 +57,7 @@ def take_turns(commands: dict[str, Sequence[object]], turns: int) -> Results:
 
 
 def through_commands(flags: list[str], scratch: Path) -> Results:
-    """What a user sees: `train`'s own log after its first line, and `evaluate` from start to end."""
+    """What a user sees: `train`'s log after its first line, and `evaluate` from start to end."""
     with tempfile.TemporaryDirectory(dir=scratch) as run:
         program = [sys.executable, "-m", "hast_jax.main"]
         short = ["--config.max_steps=20", "--config.log_every=4"]
@@ -101,7 +103,11 @@ def main() -> None:
     runtime.ask_for_huge_pages()  # for the starter's processes too
     runtime.configure()
     write_random_features(arguments.source_dir, scratch / "features")
-    paths = {"source_dir": arguments.source_dir, "features": scratch / "features", "data_dir": scratch}
+    paths = {
+        "source_dir": arguments.source_dir,
+        "features": scratch / "features",
+        "data_dir": scratch,
+    }
     flags = [f"--config.data.{key}={path}" for key, path in paths.items()]
     vocabulary, train, val = load_splits(load_settings(CONFIG, flags))
     for task, split in (("train", train), ("evaluate", val)):

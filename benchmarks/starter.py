@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 from benchmarks.worker import serve
 
@@ -38,7 +38,9 @@ def main() -> None:
     arrays = dict(np.load(dialogs_path))
     model, config = _build(Path(checkout), int(arrays.pop("vocabulary_size")))
     parts = [torch.from_numpy(array).split(int(batch_size)) for array in arrays.values()]
-    batches = itertools.cycle(dict(zip(arrays, row, strict=True)) for row in zip(*parts, strict=True))
+    batches = itertools.cycle(
+        dict(zip(arrays, row, strict=True)) for row in zip(*parts, strict=True)
+    )
     optimizer = torch.optim.Adamax(model.parameters(), lr=config["solver"]["initial_lr"])
     model.train(task == "train")
 

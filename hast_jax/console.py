@@ -1,16 +1,30 @@
 """Progress goes to standard error, so that standard output holds results alone."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
+_LOG_FORMAT = "{desc}: {n_fmt} of {total_fmt}, {remaining} left{postfix}"
+
+
+class _LoggedProgress(tqdm):
+    """Whole lines, since a file cannot redraw a bar."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            say(str(self))
+
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    write = tqdm.write if sys.stderr.isatty() else print
+    write(message, file=sys.stderr)
 
 
-def progress(*args: Any, **kwargs: Any) -> "tqdm[Any]":
-    """A bar with the time remaining. A log file gets an update every 30 seconds."""
-    interval = 0.5 if sys.stderr.isatty() else 30
-    return tqdm(*args, mininterval=interval, maxinterval=60, delay=interval, leave=False, **kwargs)
+def progress(items: Iterable[Any], desc: str, total: int | None = None, **options: Any) -> tqdm:
+    """A bar with the time remaining. A log file gets a line every 30 seconds."""
+    if sys.stderr.isatty():
+        return tqdm(items, desc, total, leave=False, mininterval=0.5, delay=0.5, **options)
+    options |= {"mininterval": 30, "maxinterval": 60, "delay": 30, "bar_format": _LOG_FORMAT}
+    return _LoggedProgress(items, desc, total, leave=False, **options)

@@ -36,6 +36,6 @@ def configure() -> None:
 
     # TFDS and Orbax warn through absl of things that are in order here.
     logging.getLogger("absl").setLevel(logging.ERROR)
-    if not config.jax_compilation_cache_dir:
+    if not config.values["jax_compilation_cache_dir"]:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         config.update("jax_compilation_cache_dir", str(caches / "hast_jax" / "compiled"))

@@ -57,7 +57,7 @@ class _UncompressedWriter(ExampleWriter):
                 writer.write(record)
 
 
-class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
+class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Its config is named by a digest, so changed files never meet old data.
 
     Shard-based, because the generator-based builder imports TensorFlow for large splits.

@@ -10,7 +10,7 @@ from hast_jax.errors import UserError
 
 Value = TypeVar("Value")
 
-_KIND_NAMES = {list: "a list", dict: "an object", str: "text"}
+_KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
 
 @contextlib.contextmanager

@@ -85,7 +85,9 @@ def _tokenized_pools(source: DialogFile) -> dict[str, Any]:
         for indices in (said, *also_needed):
             needed[indices] = True
         entries = enumerate(progress(texts, desc=f"tokenising {name}"))
-        pool = TokenizedPool.of((split_words(text) if needed[i] else [] for i, text in entries), words)
+        pool = TokenizedPool.of(
+            (split_words(text) if needed[i] else [] for i, text in entries), words
+        )
         metadata |= {name: texts, f"{name}_tokens": pool.tokens, f"{name}_offsets": pool.offsets}
         counted.append((pool, said))
     counts = sum(pool.word_counts(said, len(words)) for pool, said in counted)

@@ -36,7 +36,9 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     """Returns the val metrics. Every check comes before the first write to the run folder."""
     record, prepared = _plan_run(settings, run)
     settings, vocabulary = record.settings, record.vocabulary
-    train_split, val_split = (Split(split, vocabulary, settings.data) for split in prepared.values())
+    train_split, val_split = (
+        Split(split, vocabulary, settings.data) for split in prepared.values()
+    )
     loader = Loader(train_split, settings.batch_size, parallel.device_count(), training=True)
     phases = plan_phases(settings, loader.steps_per_epoch)
     _require_no_shorter(phases, run)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.data.prefix_tree import Array, PrefixTree, TreeSizes, build_tree, pad_rows
@@ -47,14 +46,6 @@ class Answers(NamedTuple):
     @classmethod
     def plan(cls, tokens: np.ndarray, width: int) -> "Answers":
         return cls(build_tree(tokens, width), np.flatnonzero(tokens != PAD).astype(np.int32))
-
-    def tokens(self) -> jax.Array:
-        """Vocabulary ids [S, L], read back from the tree."""
-        tree = self.tree
-        word_of_row = jnp.concatenate(
-            [jnp.zeros(1, jnp.int32), tree.branches.word.ravel(), tree.leaves.word.ravel()]
-        )
-        return jnp.asarray(tree.words)[word_of_row][tree.paths]
 
     def sizes(self) -> AnswerSizes:
         return AnswerSizes(self.tree.sizes(), len(self.tree.paths), len(self.positions))

@@ -9,11 +9,11 @@ from hast_jax.data.prefix_tree import build_tree, chunk_width
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import PAD
 
-WITHHOLDABLE = ("history", "image")
+Indices = Sequence[int] | np.ndarray
 
 
 def make_batch(
-    split: Split, indices: Sequence[int], size: int, *, plan_answers: bool, withhold: str = ""
+    split: Split, indices: Indices, size: int, *, plan_answers: bool, withhold: str = ""
 ) -> Batch:
     """The dialogs `indices`, padded with empty ones to `size`.
 
@@ -62,7 +62,7 @@ def make_batch(
     return Batch(dialogs, answers, np.where(options == NONE, NONE, place).astype(np.int32), targets)
 
 
-def _regions(split: Split, indices: Sequence[int], size: int) -> Regions | None:
+def _regions(split: Split, indices: Indices, size: int) -> Regions | None:
     if split.images is None:
         return None
     features = np.zeros((size, split.images.regions, split.images.width), np.float16)

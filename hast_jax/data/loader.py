@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from hast_jax.data.batch import Batch
-from hast_jax.data.batching import make_batch
+from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.size_classes import SizeClasses
 from hast_jax.data.split import Split
 
@@ -41,7 +41,7 @@ class Loader:
     def steps_per_epoch(self) -> int:
         return -(-self._dialogs // self._batch_size)
 
-    def batch(self, indices: Sequence[int] | np.ndarray) -> Batch:
+    def batch(self, indices: Indices) -> Batch:
         """The dialogs `indices` in order over a leading device axis, then empty ones."""
         share = self._share
         parts = [self._make(indices[d * share : (d + 1) * share]) for d in range(self._devices)]

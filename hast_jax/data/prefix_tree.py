@@ -9,6 +9,7 @@ of any depth. States are stored in rows: the empty prefix, the branches, then th
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.data.vocabulary import PAD
@@ -47,6 +48,12 @@ class PrefixTree(NamedTuple):
     @property
     def mask(self) -> Array:
         return self.paths != ROOT
+
+    def tokens(self) -> jax.Array:
+        """The sentences as vocabulary ids [..., L], ending in PAD."""
+        root = jnp.zeros(1, jnp.int32)
+        word_of_row = jnp.concatenate([root, self.branches.word.ravel(), self.leaves.word.ravel()])
+        return jnp.asarray(self.words)[word_of_row][self.paths]
 
     def sizes(self) -> TreeSizes:
         return TreeSizes(len(self.words), len(self.branches.word), len(self.leaves.word))

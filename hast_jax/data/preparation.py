@@ -64,7 +64,7 @@ def prepare_split(
         version, files = sources.dialog_files(folder, version, split)
         dialogs = VisdialDialogs(Origin.of(files, data_dir), data_dir)
     except MissingFileError as error:
-        dialogs = opened(VisdialDialogs, error, earlier and earlier.dialogs)
+        dialogs = opened(VisdialDialogs, error, earlier.dialogs if earlier else None)
     dialogs.prepare()
 
     images = None
@@ -74,7 +74,7 @@ def prepare_split(
             files = sources.feature_files(settings.features, folder, version, split, image_ids)
             images = ImageFeatures(Origin.of(files, data_dir), data_dir)
         except MissingFileError as error:
-            images = opened(ImageFeatures, error, earlier and earlier.features)
+            images = opened(ImageFeatures, error, earlier.features if earlier else None)
         images.prepare()
         images.rows_of(image_ids)
     origin = SplitOrigin(str(folder), version, dialogs.origin, images.origin if images else None)
@@ -133,7 +133,12 @@ def _only_catalogue_entry(settings: DataSettings) -> dict[str, SplitOrigin]:
         train = entry["train"]
         features = settings.has_features and train.features
         if settings.version in ("auto", train.version) and bool(features) == settings.has_features:
-            entries[train.dialogs.digest, entry["val"].dialogs.digest, features and features.digest] = entry
+            content = (
+                train.dialogs.digest,
+                entry["val"].dialogs.digest,
+                features and features.digest,
+            )
+            entries[content] = entry
     if len(entries) == 1:
         return next(iter(entries.values()))
     folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))

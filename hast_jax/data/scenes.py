@@ -34,7 +34,10 @@ PATTERNS = """
 PROPERTIES = (
     ([f"a {thing}" for thing in THINGS], ("what is {place}", "what do you see {place}")),
     (COLORS, ("what color is it", "can you tell its color")),
-    ([f"it is made of {name}" for name in MATERIALS], ("what is it made of", "what material is it")),
+    (
+        [f"it is made of {name}" for name in MATERIALS],
+        ("what is it made of", "what material is it"),
+    ),
     ([f"it has {name}" for name in PATTERNS], ("what pattern is on it", "how is it decorated")),
 )
 PLACES = ("on the left", "in the middle", "on the right")

@@ -36,7 +36,7 @@ class CoAttentionBlock(nn.Module):
     def __call__(
         self, memories: Triplet[Memory], guidances: Triplet[jax.Array], shortcut: bool
     ) -> Triplet[jax.Array]:
-        attended = Triplet._make(
+        attended: Triplet[jax.Array] = Triplet._make(
             self.fca[name](memories[index], *_others(guidances, index))
             for index, name in enumerate(Triplet._fields)
         )

@@ -119,9 +119,7 @@ def _backward(saved: _Saved, d_out: LstmState) -> tuple[jax.Array, jax.Array, No
             chunk.read(d_out.memory) + chunk.read(d_table.memory),
         )
 
-    def visit_branches(
-        carry: tuple[_Table, LstmState], chunk: _Chunk
-    ) -> tuple[_Table, LstmState]:
+    def visit_branches(carry: tuple[_Table, LstmState], chunk: _Chunk) -> tuple[_Table, LstmState]:
         # Reading a chunk ahead puts every read after the write; otherwise XLA copies the table.
         d_table = pull_back(carry[0], chunk, carry[1])
         return d_table, d_branches(d_table, chunk._replace(first_row=chunk.first_row - width))

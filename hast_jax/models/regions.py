@@ -21,4 +21,6 @@ class RegionEncoder(nn.Module):
         length = jnp.linalg.norm(features, axis=-1, keepdims=True)
         # The usual 1 / sqrt(F) scale suits inputs of unit variance; these have unit length.
         project = nn.Dense(self.hidden_size, kernel_init=nn.initializers.normal(1), name="project")
-        return jnp.tanh(project(features / jnp.maximum(length, 1e-12))), jnp.asarray(dialogs.regions.mask)
+        return jnp.tanh(project(features / jnp.maximum(length, 1e-12))), jnp.asarray(
+            dialogs.regions.mask
+        )

@@ -24,7 +24,8 @@ def round_losses(
     model: Ranker, params: Params, batch: Batch, key: jax.Array, hast: HastSettings | None
 ) -> dict[str, jax.Array]:
     """Each round's `loss` [B, T], and with HAST its two factors."""
-    scores, answer_vectors = model.apply({"params": params}, batch, True, rngs={"dropout": key})
+    bound = model.bind({"params": params}, rngs={"dropout": key})
+    scores, answer_vectors = bound(batch, train=True)
     n_pair = n_pair_loss(scores, jnp.asarray(batch.targets))
     if hast is None:
         return {"loss": n_pair}
@@ -55,7 +56,7 @@ def round_advantages(
 
     # The true answer is lane 0 of the same rollout, so that nothing else sets the rewards apart.
     lanes = jnp.concatenate([targets[:, :-1, None], adverse], axis=-1)
-    answers = batch.answers.tokens()[jnp.take_along_axis(options[:, :-1], lanes, axis=-1)]
+    answers = batch.answers.tree.tokens()[jnp.take_along_axis(options[:, :-1], lanes, axis=-1)]
     rewards = rollout_rewards(encoder, cache, jnp.moveaxis(answers, 2, 0), reciprocal_rank)
 
     later = jnp.triu(jnp.ones((1, rounds - 1, rounds), bool), k=1)

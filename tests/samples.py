@@ -1,0 +1,149 @@
+"""Small random files in VisDial's format, ragged in every way that the format allows."""
+
+import dataclasses
+import json
+
+import h5py
+import jax
+import numpy as np
+
+from hast_jax.commands.config_flags import load_settings
+from hast_jax.data.batching import make_batch
+from hast_jax.data.preparation import prepare_for_training
+from hast_jax.data.split import Split
+from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
+from hast_jax.models.ranker import build_ranker
+from tests.reference import Dialog, Round
+
+# Few words, so that sentences share prefixes.
+WORDS = "yes no the a dog cat is red blue two it has big small".split()
+ROUNDS, OPTIONS, REGIONS, WIDTH = 4, 13, 3, 5
+TINY = [
+    "--config.model.hidden_size=8",
+    "--config.model.embedding_size=6",
+    "--config.model.eca_heads=3",
+    "--config.data.min_word_count=1",
+    "--config.data.caption_length=7",
+    "--config.data.question_length=5",
+    "--config.data.answer_length=4",
+]
+
+
+def sentences(rng, count, longest):
+    """Distinct in their first three words, so that none ties with another once cut."""
+    found = {}
+    while len(found) < count:
+        words = rng.choice(WORDS, rng.integers(1, longest + 1)).tolist()
+        found[tuple(words[:3])] = " ".join(words)
+    return list(found.values())
+
+
+def dialog_file(image_ids, seed=0):
+    """The first dialog has every round and option; later ones may have fewer."""
+    rng = np.random.default_rng(seed)
+    questions, answers = sentences(rng, 20, 6), sentences(rng, 40, 6)
+
+    def turn(count):
+        options, target = rng.permutation(len(answers))[:count].tolist(), int(rng.integers(count))
+        question = int(rng.integers(len(questions)))
+        return {
+            "question": question,
+            "answer": options[target],
+            "answer_options": options,
+            "gt_index": target,
+        }
+
+    dialogs = [
+        {
+            "image_id": image_id,
+            "caption": sentences(rng, 1, 9)[0],
+            "dialog": [turn(OPTIONS - 10 * (n % 3 == 1 and t == 1)) for t in range(ROUNDS - n % 4)],
+        }
+        for n, image_id in enumerate(image_ids)
+    ]
+    data = {"questions": questions, "answers": answers, "dialogs": dialogs}
+    return {"version": "1.0", "split": "val", "data": data}
+
+
+def regions_of(image_id, width=WIDTH):
+    rng = np.random.default_rng(image_id)
+    return rng.normal(size=(REGIONS - image_id % REGIONS, width)).astype(np.float16)
+
+
+def write_h5(path, **datasets):
+    with h5py.File(path, "w") as file:
+        for name, values in datasets.items():
+            file[name] = values
+    return path
+
+
+def write_features(path, image_ids, width=WIDTH):
+    image_ids = list(image_ids)[::-1]  # Real files are not in dialog order either.
+    features = np.zeros((len(image_ids), REGIONS, width), np.float32)
+    counts = [len(regions_of(image_id)) for image_id in image_ids]
+    for row, image_id, count in zip(features, image_ids, counts, strict=True):
+        row[:count] = regions_of(image_id, width)
+    return write_h5(path, image_id=image_ids, features=features, num_boxes=counts)
+
+
+def write_json(path, content):
+    path.write_text(json.dumps(content))
+    return path
+
+
+IMAGE_IDS = {"train": range(30, 41), "val": range(60, 65)}
+
+
+def write_source(folder, version="1.0"):
+    folder.mkdir(exist_ok=True)
+    for seed, (split, image_ids) in enumerate(IMAGE_IDS.items()):
+        write_json(folder / f"visdial_{version}_{split}.json", dialog_file(image_ids, seed))
+        write_features(folder / f"features_{split}.h5", image_ids)
+    return folder
+
+
+class Sample:
+    """The train split twice: through the product's pipeline, and as plain lists of word ids."""
+
+    def __init__(self, source_dir):
+        flags = [*TINY, f"--config.data.source_dir={source_dir}", "--config.model.dropout=0"]
+        self.settings = load_settings("hacan_hast", flags)
+        prepared = prepare_for_training(self.settings.data)["train"]
+        self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(), 1)
+        self.split = Split(prepared, self.vocabulary, self.settings.data)
+        data = json.loads((source_dir / "visdial_1.0_train.json").read_text())["data"]
+        self.dialogs = [self._plain(dialog, data) for dialog in data["dialogs"]]
+
+    def batch(self, indices, size=None, **options):
+        return make_batch(self.split, indices, size or len(indices), plan_answers=True, **options)
+
+    def model(self, **changes):
+        settings = dataclasses.replace(self.settings.model, **changes)
+        return build_ranker(settings, len(self.vocabulary))
+
+    def params(self, model, batch=None):
+        return random_params(model, batch or self.batch([0]))
+
+    def _plain(self, dialog, data):
+        def ids(text, cap):
+            words = self.vocabulary.words
+            return [words.index(w) if w in words else UNKNOWN for w in text.split()[:cap]]
+
+        rounds = [
+            Round(
+                question=ids(data["questions"][turn["question"]] + " ?", 5),
+                answer=ids(data["answers"][turn["answer"]], 4),
+                options=[ids(data["answers"][option], 4) for option in turn["answer_options"]],
+                target=turn["gt_index"],
+            )
+            for turn in dialog["dialog"]
+        ]
+        regions = regions_of(dialog["image_id"]).astype(np.float32)
+        return Dialog(regions, ids(dialog["caption"], 7), rounds)
+
+
+def random_params(module, *inputs, scale=0.6):
+    """No weight starts at 0 or 1, where a wrong use of it would not show."""
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"]
+    return jax.tree.map(lambda leaf: rng.normal(0, scale, leaf.shape).astype(np.float32), shapes)

@@ -1,0 +1,85 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hast_jax.data.prefix_tree import TreeSizes, build_tree
+from hast_jax.models.sentences import SentenceEncoder
+from tests.samples import random_params
+
+SIZE, LENGTH = 5, 7
+EMBEDDINGS = np.random.default_rng(1).normal(size=(5, 3)).astype(np.float32)
+
+
+def random_tokens(count, seed=0):
+    rng = np.random.default_rng(seed)
+    tokens = rng.integers(1, 5, (count, LENGTH), np.int32)
+    return tokens * (np.arange(LENGTH) < rng.integers(0, LENGTH + 1, (count, 1)))
+
+
+def padded_lstm(params, embeddings, tokens):
+    """Flax's own cell over the padded sentences: each layer's hidden and memory [S, L, D]."""
+    inputs, layers = embeddings[tokens], []
+    for layer in range(len(params) // 2):
+        dense, weights = params[f"input_{layer}"], {}
+        for n, gate in enumerate("ifgo"):
+            part = slice(n * SIZE, (n + 1) * SIZE)
+            recurrent = params[f"recurrent_{layer}"][:, part]
+            weights[f"i{gate}"] = {"kernel": dense["kernel"][:, part]}
+            weights[f"h{gate}"] = {"kernel": recurrent, "bias": dense["bias"][part]}
+
+        def step(carry, x, weights=weights):
+            carry, _ = nn.LSTMCell(SIZE).apply({"params": weights}, carry, x)
+            return carry, carry
+
+        zeros = jnp.zeros((len(tokens), SIZE))
+        _, (memory, hidden) = jax.lax.scan(step, (zeros, zeros), inputs.swapaxes(0, 1))
+        inputs = hidden.swapaxes(0, 1)
+        layers.append((inputs, memory.swapaxes(0, 1)))
+    return jnp.array(layers)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "width", "layers", "spare"),
+    [
+        (random_tokens(40), 4, 2, 3),
+        (random_tokens(40, seed=1), 64, 1, 0),
+        (random_tokens(9, seed=2), 1, 3, 1),
+        (np.array([[1], [2], [1], [0]], np.int32), 2, 2, 0),
+    ],
+    ids=["padded plan", "wide chunks", "one node a chunk", "no branches"],
+)
+def test_values_and_gradients_equal_a_padded_lstm(tokens, width, layers, spare):
+    tree = build_tree(tokens, width)
+    tree = tree.padded(TreeSizes(*(size + spare for size in tree.sizes())))
+    encoder = SentenceEncoder(SIZE, layers)
+    params = random_params(encoder, tree, EMBEDDINGS)
+    cotangent = np.random.default_rng(2).normal(size=(layers, 2, *tokens.shape, SIZE))
+
+    def through_tree(params, embeddings):
+        return jnp.array(encoder.apply({"params": params}, tree, embeddings))[:, :, tree.paths]
+
+    def values_and_gradients(function):
+        def masked(*arguments):
+            return function(*arguments) * (tokens != 0)[..., None]
+
+        values, pull_back = jax.vjp(jax.jit(masked), params, EMBEDDINGS)
+        return values, pull_back(cotangent.astype(np.float32))
+
+    expected = values_and_gradients(lambda *arguments: padded_lstm(*arguments, tokens))
+    chex.assert_trees_all_close(values_and_gradients(through_tree), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_extending_a_state_equals_reading_the_joined_sentence():
+    starts = np.random.default_rng(3).integers(1, 5, (21, 2), np.int32)
+    endings = random_tokens(21)
+    tree, encoder = build_tree(starts, 4), SentenceEncoder(SIZE, 2)
+    params = random_params(encoder, tree, EMBEDDINGS)
+    bound = encoder.bind({"params": params})
+    states = jax.tree.map(lambda rows: rows[tree.paths[:, -1]], bound(tree, jnp.array(EMBEDDINGS)))
+    extended = bound.extend(states, jnp.array(endings), jnp.array(EMBEDDINGS))
+    whole = padded_lstm(params, EMBEDDINGS, np.concatenate([starts, endings], axis=1))
+    expected = whole[:, :, np.arange(21), 1 + (endings != 0).sum(1)]
+    np.testing.assert_allclose(jnp.array(extended), expected, atol=1e-5)
