@@ -1,11 +1,14 @@
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
 
+from hast_jax.main import main
 from tests import samples
+from tests.command_line import CommandLine, training
 
 hypothesis.settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
@@ -37,7 +40,31 @@ def sample(source_dir, private_caches):
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("HAST_JAX_REAL_DATA", ""))
+    beside_checkout = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("HAST_JAX_REAL_DATA", beside_checkout))
     if not (folder / "visdial_official").is_dir():
         pytest.skip("HAST_JAX_REAL_DATA names no folder of real samples; see docs/development.md")
     return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    return CommandLine(capsys)
+
+
+@pytest.fixture(scope="session")
+def finished_run(source_dir, tmp_path_factory, private_caches):
+    """A run that no test changes."""
+    workdir = tmp_path_factory.mktemp("finished")
+    assert main([str(argument) for argument in training(workdir, source_dir)]) == 0
+    return workdir
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "a copy")
+
+
+@pytest.fixture
+def source_copy(source_dir, tmp_path):
+    return shutil.copytree(source_dir, tmp_path / "my data")

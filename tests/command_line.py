@@ -1,0 +1,51 @@
+"""Runs `hast_jax.main` in this process."""
+
+import json
+
+from hast_jax.main import main
+from tests.samples import TINY
+
+
+class CommandLine:
+    def __init__(self, capture):
+        self._capture = capture
+
+    def result(self, *arguments):
+        status, output, messages = self._run(arguments)
+        assert status == 0, messages
+        return json.loads(output)
+
+    def error(self, *arguments):
+        status, output, messages = self._run(arguments)
+        message = messages.splitlines()[-1]
+        assert (status, output) == (1, "")
+        assert message.startswith("error: ")
+        return message
+
+    def interrupted(self, *arguments):
+        assert self._run(arguments)[:2] == (130, "")
+
+    def _run(self, arguments):
+        self._capture.readouterr()
+        return main([str(argument) for argument in arguments]), *self._capture.readouterr()
+
+
+def training(workdir, source_dir, *overrides):
+    """Arguments for two epochs of three steps in each phase, with dropout."""
+    recipe = [
+        "batch_size=4",
+        "log_every=1",
+        "model.blocks=1",
+        "model.lstm_layers=1",
+        "supervised.epochs=2",
+        "supervised.decay_every=1",
+        "hast.epochs=2",
+        "hast.top_k=2",
+        f"data.source_dir={source_dir}",
+    ]
+    flags = [f"--config.{override}" for override in (*recipe, *overrides)]
+    return ["--config", "hacan_hast", "--workdir", workdir, *TINY, *flags]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

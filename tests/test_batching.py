@@ -1,0 +1,71 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hast_jax.data.batch import NONE
+from hast_jax.data.loader import Loader
+from hast_jax.data.size_classes import SizeClasses
+from tests.reference import Round
+
+
+def words(tokens):
+    return [token for token in tokens.tolist() if token]
+
+
+def spelled(tree):
+    """`tree.tokens()` without a compilation for each shape."""
+    word_of_row = np.concatenate([[0], tree.branches.word.ravel(), tree.leaves.word.ravel()])
+    return tree.words[word_of_row][tree.paths]
+
+
+def read_back(batch):
+    """The regions, history rows and rounds of every real dialog, over all devices."""
+    for device in range(len(batch.targets)):
+        dialogs, answers, options, targets = jax.tree.map(lambda leaf, d=device: leaf[d], batch)
+        questions, history, pool = map(spelled, (dialogs.questions, dialogs.history, answers.tree))
+        assert np.array_equal(dialogs.round_mask, targets != NONE)
+        for b in np.flatnonzero(dialogs.round_mask.any(axis=1)):
+            rounds = []
+            for t in np.flatnonzero(dialogs.round_mask[b]):
+                offered = [words(pool[option]) for option in options[b, t] if option != NONE]
+                target = targets[b, t]
+                rounds.append(Round(words(questions[b, t]), offered[target], offered, target))
+            regions = dialogs.regions.features[b][dialogs.regions.mask[b]]
+            yield regions.tolist(), [words(row) for row in history[b, : len(rounds)]], rounds
+
+
+def expected(dialog):
+    rows = [dialog.caption, *(turn.question + turn.answer for turn in dialog.rounds[:-1])]
+    return dialog.regions.tolist(), rows, dialog.rounds
+
+
+@given(st.lists(st.integers(0, 10), min_size=1, max_size=6), st.integers(1, 4))
+def test_a_batch_holds_its_dialogs_word_for_word(sample, indices, devices):
+    batch = Loader(sample.split, 6, devices, training=True).batch(indices)
+    assert list(read_back(batch)) == [expected(sample.dialogs[index]) for index in indices]
+
+
+def dialog_order(sample, batches):
+    known = [expected(dialog) for dialog in sample.dialogs]
+    return [known.index(dialog) for _, batch in batches for dialog in read_back(batch)]
+
+
+@pytest.mark.parametrize(("batch_size", "devices"), [(4, 1), (5, 3), (32, 2), (1, 2)])
+def test_each_epoch_has_every_dialog_once_in_a_new_order(sample, batch_size, devices):
+    loader = Loader(sample.split, batch_size, devices, training=True)
+    steps = loader.steps_per_epoch
+    order = dialog_order(sample, loader.shuffled([3], range(2 * steps)))
+    assert sorted(order[:11]) == sorted(order[11:]) == list(range(11))
+    assert order[:11] != order[11:]
+    assert dialog_order(sample, loader.shuffled([3], range(steps, 2 * steps))) == order[11:]
+    assert dialog_order(sample, loader.shuffled([4], range(steps))) != order[:11]
+    assert sum(dialogs for dialogs, _ in loader.in_order()) == 11
+
+
+def test_a_batch_past_its_class_takes_the_next_that_fits():
+    classes = SizeClasses([(99, 7), (99, 7)])
+    assert classes.fitting([(3, 8), (100, 1)]) == (100, 8)
+    assert classes.fitting([(3, 8), (101, 1)]) == (125, 10)
+    assert classes.fitting([(3, 11)]) == (157, 13)

@@ -1,0 +1,11 @@
+import json
+
+
+def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
+    metrics = cli.result("--config", "demo", "--workdir", tmp_path)
+    assert metrics["phase"] == "hast"
+    assert metrics["mrr"] >= 0.9
+    for hidden in ("history", "image"):
+        assert cli.result("evaluate", "--workdir", tmp_path, "--withhold", hidden)["mrr"] < 0.8
+    log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert all(line["generated_data"] for line in (metrics, *log))

@@ -1,0 +1,84 @@
+import json
+import shutil
+
+import pytest
+
+from tests.command_line import contents
+from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_json
+
+
+def records_of(run):
+    return json.loads((run / "evaluation" / "val" / "ranks.json").read_text())
+
+
+def test_score_agrees_with_evaluate_and_with_the_files(cli, run_copy, source_copy, tmp_path):
+    relevances = [n % 3 / 2 for n in range(OPTIONS)]
+    dense = [{"image_id": 60, "round_id": 3, "gt_relevance": relevances}]
+    dense_path = write_json(source_copy / "visdial_1.0_val_dense_annotations.json", dense)
+    output, dialogs = tmp_path / "out", source_copy / "visdial_1.0_val.json"
+    flags = "--source_dir", source_copy, "--output", output, "--phase", "supervised"
+    evaluated = cli.result("evaluate", "--workdir", run_copy, *flags)
+    assert evaluated["checkpoint"].startswith("checkpoints/supervised/best/")
+    assert evaluated == json.loads((output / "metrics.json").read_text())
+
+    ranks = output / "ranks.json"
+    scored = cli.result("score", "--dialogs", dialogs, "--ranks", ranks, "--dense", dense_path)
+    assert "ndcg" in scored
+    assert scored.items() <= evaluated.items()
+    rounds = [t for d in json.loads(dialogs.read_text())["data"]["dialogs"] for t in d["dialog"]]
+    pairs = zip(json.loads(ranks.read_text()), rounds, strict=True)
+    true_ranks = [record["ranks"][turn["gt_index"]] for record, turn in pairs]
+    assert scored["mean_rank"] == pytest.approx(sum(true_ranks) / len(rounds))
+
+
+def test_a_test_split_gets_the_ranks_of_its_last_rounds(cli, run_copy, tmp_path):
+    content = dialog_file(IMAGE_IDS["val"], seed=1)
+    for dialog in content["data"]["dialogs"]:
+        *earlier, last = dialog["dialog"]
+        for turn in earlier:
+            del turn["answer_options"], turn["gt_index"]
+        del last["answer"], last["gt_index"]
+    write_json(tmp_path / "visdial_1.0_test.json", content)
+    write_features(tmp_path / "features_test.h5", IMAGE_IDS["val"])
+    flags = "--source_dir", tmp_path, "--split", "test", "--output", tmp_path
+    assert "mrr" not in cli.result("evaluate", "--workdir", run_copy, *flags)
+    last_rounds = {record["image_id"]: record for record in records_of(run_copy)}
+    assert json.loads((tmp_path / "ranks.json").read_text()) == list(last_rounds.values())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda records: records.pop(2), "no ranks for 1 rounds, first image 60, round 3"),
+        (lambda records: records.append(records[0]), "image 60, round 1 is ranked twice"),
+        (lambda records: records[1].update(ranks=list(range(OPTIONS))), "each of 1 to 13 once"),
+        (lambda records: records[1].update(image_id=1), "record 2: image 1 has no dialog"),
+    ],
+)
+def test_a_faulty_submission_is_refused(cli, finished_run, source_dir, tmp_path, spoil, message):
+    records = records_of(finished_run)
+    spoil(records)
+    ranks, dialogs = (
+        write_json(tmp_path / "ranks.json", records),
+        source_dir / "visdial_1.0_val.json",
+    )
+    assert message in cli.error("score", "--dialogs", dialogs, "--ranks", ranks)
+
+
+def test_data_that_would_give_a_wrong_score_is_refused(cli, run_copy, source_copy):
+    before, evaluate = (
+        contents(run_copy),
+        ("evaluate", "--workdir", run_copy, "--source_dir", source_copy),
+    )
+    shutil.copy(source_copy / "visdial_1.0_val.json", source_copy / "visdial_0.9_val.json")
+    assert "contains all of v0.9" in cli.error(*evaluate, "--version", "0.9")
+    write_features(source_copy / "features_val.h5", IMAGE_IDS["val"], width=9)
+    assert "the run's are 5 wide" in cli.error(*evaluate, "--version", "1.0")
+    assert contents(run_copy) == before
+
+
+def test_a_folder_that_cannot_be_evaluated_is_named(cli, run_copy, tmp_path):
+    assert "is not a run folder" in cli.error("evaluate", "--workdir", tmp_path)
+    assert "no phase warmup" in cli.error("evaluate", "--workdir", run_copy, "--phase", "warmup")
+    write_json(run_copy / "run.json", {"format_version": 2})
+    assert "format version 2" in cli.error("evaluate", "--workdir", run_copy)

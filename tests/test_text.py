@@ -1,0 +1,28 @@
+import pytest
+
+from hast_jax.data.vocabulary import SPECIAL_WORDS, UNKNOWN, Vocabulary
+from hast_jax.tfds_builders.text import tokenize, tokenize_question
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("  No, it Isn\u2019t\r\n", ["no", ",", "it", "is", "n't"]),
+        ("$", ["$"]),
+        ("<pad>", ["<", "pad", ">"]),
+        ("", []),
+    ],
+)
+def test_words(text, words):
+    assert tokenize(text) == words
+
+
+@pytest.mark.parametrize("text", ["is it red", "Is it red?", "is it red ?? "])
+def test_a_question_ends_in_one_mark(text):
+    assert tokenize_question(text) == ["is", "it", "red", "?"]
+
+
+def test_vocabulary_keeps_frequent_words_in_a_fixed_order():
+    vocabulary = Vocabulary.from_counts({"rare": 4, "b": 5, "a": 5, "unk": 9}, min_count=5)
+    assert vocabulary.words == (*SPECIAL_WORDS, "unk", "a", "b")
+    assert vocabulary.ids(["b", "rare", "unk"]).tolist() == [6, UNKNOWN, 4]
