@@ -1,4 +1,4 @@
-"""Our side: `python -m benchmarks.ours supervised|hast|evaluate CONFIG [OVERRIDE ...]`."""
+"""Our side: `python -m benchmarks.ours PHASE|evaluate CONFIG [OVERRIDE ...]`."""
 
 import itertools
 import sys
@@ -15,10 +15,12 @@ from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.evaluation.predictor import Predictor
+from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.ranker import build_ranker
 from hast_jax.settings import Settings
 from hast_jax.training import parallel
 from hast_jax.training.initialization import initial_params
+from hast_jax.training.schedule import plan_phases
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
 
@@ -36,13 +38,17 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
     """A training step on the next batch, or all of val from its records to its metrics."""
     vocabulary, train, val = load_splits(settings)
     model = build_ranker(settings.model, len(vocabulary))
-    loader = Loader(train, settings.batch_size, parallel.device_count(), training=True)
-    params = initial_params(model, settings, vocabulary, loader.example())
+    params = initial_params(model, settings, vocabulary, train)
     if task == "evaluate":
+        if settings.model.generative:  # It shares nothing between batches, and is slow.
+            val = val.subset(np.arange(len(val)) < settings.batch_size)
         predictor = Predictor(model, val, settings.eval_batch_size)
-        return lambda: predictor.evaluate(params)[0]["dialogs"]
+        scorecard = Scorecard(val, train.fingerprints())
+        return lambda: scorecard.fill(predictor.scores(params))[0]["dialogs"]
 
-    train_step = make_train_step(model, settings.hast if task == "hast" else None)
+    [phase] = (phase for phase in plan_phases(settings, train) if phase.name == task)
+    loader = Loader(train, settings.batch_size, parallel.device_count(), phase.layout(model))
+    train_step = make_train_step(model, phase.objective, settings.adam_beta2)
     state = parallel.replicate(fresh_state(params))
     batches, steps = loader.in_order(), itertools.count()
 

@@ -26,6 +26,21 @@ from hast_jax.files import local_path
 
 CONFIG = "hacan_hast"
 STARTER_BATCH_SIZES = (8, 32)
+# A phase or "evaluate", then a config and its overrides.
+BESIDE_STARTER = {
+    "supervised": ("supervised", CONFIG),
+    "hast, k = 5": ("hast", CONFIG),
+    "late fusion": ("supervised", "late_fusion"),
+    "two stages": ("joint", "synergistic"),
+}
+ALONE = {
+    "hast, k = 99": ("hast", CONFIG, "--config.hast.top_k=99"),
+    "hciae, hast": ("hast", "hciae_hast"),
+    "hacan, two stages, hast": ("hast", "hacan_synergistic"),
+    "generative, stage one": ("supervised", "synergistic_generative"),
+    "generative, two stages": ("joint", "synergistic_generative"),
+    "generative, evaluate": ("evaluate", "synergistic_generative"),
+}
 Results = dict[str, dict[str, Any]]
 
 
@@ -60,7 +75,7 @@ def through_commands(flags: list[str], scratch: Path) -> Results:
     """What a user sees: `train`'s log after its first line, and `evaluate` from start to end."""
     with tempfile.TemporaryDirectory(dir=scratch) as run:
         program = [sys.executable, "-m", "hast_jax.main"]
-        short = ["--config.max_steps=20", "--config.log_every=4"]
+        short = ["--config.max_steps=16", "--config.log_every=4"]
         train = [*program, "--config", CONFIG, "--workdir", run, *flags, *short]
         subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
         start = time.perf_counter()
@@ -81,6 +96,8 @@ def ratios(results: Results) -> dict[str, float]:
     )
     return {
         "supervised rate / starter's": rate["supervised"] / train,
+        "late fusion rate / starter's": rate["late fusion"] / train,
+        "two-stage rate / starter's": rate["two stages"] / train,
         "HAST step / supervised step": rate["supervised"] / rate["hast, k = 5"],
         "exact HAST rate / starter's": rate["hast, k = 99"] / train,
         "evaluation rate / starter's": rate["evaluate"] / evaluate,
@@ -114,8 +131,8 @@ def main() -> None:
         count = (turns + 1) * max(STARTER_BATCH_SIZES)
         write_starter_dialogs(split, count, len(vocabulary), scratch / f"{task}.npz")
 
-    def ours(task: str, *more: str) -> list[object]:
-        return [sys.executable, "-m", "benchmarks.ours", task, CONFIG, *flags, *more]
+    def ours(task: str, config: str = CONFIG, *more: str) -> list[object]:
+        return [sys.executable, "-m", "benchmarks.ours", task, config, *flags, *more]
 
     def starter(task: str) -> dict[str, Sequence[object]]:
         program = [arguments.starter_python, "-m", "benchmarks.starter", task, arguments.starter]
@@ -124,10 +141,11 @@ def main() -> None:
             for size in STARTER_BATCH_SIZES
         }
 
-    training = {"supervised": ours("supervised"), "hast, k = 5": ours("hast"), **starter("train")}
-    results = take_turns(training, turns)
+    training = {name: ours(*arguments) for name, arguments in BESIDE_STARTER.items()}
+    results = take_turns({**training, **starter("train")}, turns)
     results |= take_turns({"evaluate": ours("evaluate"), **starter("evaluate")}, turns)
-    results |= take_turns({"hast, k = 99": ours("hast", "--config.hast.top_k=99")}, min(turns, 3))
+    for name, measure in ALONE.items():
+        results |= take_turns({name: ours(*measure)}, min(turns, 2))
     results |= through_commands(flags, scratch)
     print(json.dumps({"measures": results, "ratios": ratios(results)}, indent=2))
 

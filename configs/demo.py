@@ -8,11 +8,11 @@ says that training works and nothing about VisDial.
 
 from ml_collections import ConfigDict
 
-from hast_jax.configs import hacan_hast
+from hast_jax.configs._base import defaults, with_variants
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = hacan_hast.get_config(variant)
+    config = with_variants(defaults(), variant)
     config.log_every = 25
     config.data.generated_dialogs = 4000
     config.model.update(hidden_size=64, embedding_size=32, dropout=0.0)

@@ -1,4 +1,4 @@
-"""Visual dialog with HACAN and History-Advantage Sequence Training."""
+"""Visual dialog with HACAN, History-Advantage Sequence Training and the Synergistic Network."""
 
 import argparse
 import importlib
@@ -8,6 +8,12 @@ from collections.abc import Sequence
 
 from hast_jax import runtime
 from hast_jax.errors import UserError
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text}")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,16 +34,23 @@ def _parser() -> argparse.ArgumentParser:
             help="a file, or a shipped config's name; override its keys with --config.KEY=VALUE",
         )
 
-    evaluate = command("evaluate", "score a run on a split and write the EvalAI file")
-    add = evaluate.add_argument
-    add("--workdir", required=True, action="append", help="the run folder")
-    add("--split", choices=("train", "val", "test"), default="val")
-    add("--phase", default="", help="default: the last one trained")
-    add("--checkpoint", choices=("best", "latest"), default="best")
-    add("--output", default="", help="default: a folder in WORKDIR/evaluation")
-    add("--withhold", choices=("history", "image"), default="", help="hide that from the model")
-    for key in ("source_dir", "data_dir", "features", "version"):
-        add(f"--{key}", default="", help=f"in place of the run's data.{key}")
+    evaluate = command("evaluate", "score a run or an ensemble, and write the EvalAI file")
+    generate = command("generate", "answer a split's questions by beam search, without candidates")
+    for trained, workdir in (
+        (evaluate, "the run folder; repeat it for an ensemble"),
+        (generate, "a run with the generative decoder"),
+    ):
+        add = trained.add_argument
+        add("--workdir", required=True, action="append", help=workdir)
+        add("--split", choices=("train", "val", "test"), default="val")
+        add("--phase", default="", help="default: the last one trained")
+        add("--checkpoint", choices=("best", "latest"), default="best")
+        add("--output", default="", help="default: a folder in WORKDIR/evaluation")
+        add("--withhold", choices=("history", "image"), default="", help="hide it from the model")
+        for key in ("source_dir", "data_dir", "features", "version"):
+            add(f"--{key}", default="", help=f"in place of the run's data.{key}")
+    generate.add_argument("--beam_width", type=_positive, default=15)
+    generate.add_argument("--limit", type=_positive, help="only the split's first LIMIT dialogs")
 
     score = command("score", "check an EvalAI file and compute its metrics")
     score.add_argument("--dialogs", required=True, help="the split's JSON or zip")

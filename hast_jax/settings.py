@@ -3,14 +3,14 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from hast_jax.errors import UserError
 
 Section = TypeVar("Section")
 
-PHASES = ("supervised", "hast")
+PHASES = ("supervised", "joint", "hast", "dense")
 VERSIONS = ("1.0", "0.9")
 
 
@@ -18,14 +18,19 @@ def _at_least(low: float, below: float = math.inf) -> Any:
     return dataclasses.field(metadata={"range": (low, below)})
 
 
+def _one_of(*choices: str) -> Any:
+    return dataclasses.field(metadata={"choices": choices})
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings:
     source_dir: str
     data_dir: str
     features: str
-    version: str = dataclasses.field(metadata={"choices": ("auto", *VERSIONS)})
+    version: str = _one_of("auto", *VERSIONS)
     glove: str
     generated_dialogs: int = _at_least(0)
+    train_on_val: float = _at_least(0)
     min_word_count: int = _at_least(1)
     caption_length: int = _at_least(1)
     question_length: int = _at_least(1)
@@ -38,6 +43,8 @@ class DataSettings:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    encoder: str = _one_of("hacan", "mfb", "hciae", "late_fusion")
+    decoder: str = _one_of("discriminative", "generative")
     hidden_size: int = _at_least(1)
     embedding_size: int = _at_least(1)
     lstm_layers: int = _at_least(1)
@@ -47,6 +54,19 @@ class ModelSettings:
     eca_heads: int = _at_least(0)
     blocks: int = _at_least(1)
     share_blocks: bool
+    mfb_size: int = _at_least(1)
+    mfb_factors: int = _at_least(1)
+    candidate_layers: int = _at_least(1)
+    candidate_pooling: str = _one_of("attention", "last_state")
+    answer_markers: bool
+    temperature: float = _at_least(0.001)
+    reranker: bool
+    rerank_top: int = _at_least(2)
+    rerank_pool: int = _at_least(1)
+
+    @property
+    def generative(self) -> bool:
+        return self.decoder == "generative"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,6 +92,7 @@ class Settings:
     seed: int = _at_least(0, below=2**32)
     batch_size: int = _at_least(1)
     eval_batch_size: int = _at_least(1)
+    adam_beta2: float = _at_least(0, below=1)
     init_from: str
     max_steps: int = _at_least(0)
     log_every: int = _at_least(1)
@@ -79,11 +100,44 @@ class Settings:
     data: DataSettings
     model: ModelSettings
     supervised: PhaseSettings
+    joint: PhaseSettings
     hast: HastSettings
+    dense: PhaseSettings
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
-        return _narrow(cls, values, prefix="")
+        settings = _narrow(cls, values, prefix="")
+        for reason in _conflicts(settings):
+            raise UserError(reason)
+        return settings
+
+
+def _conflicts(settings: Settings) -> Iterator[str]:
+    model = settings.model
+    phases = [name for name in PHASES if getattr(settings, name).epochs]
+    if not phases:
+        yield "Every phase has 0 epochs, so there is nothing to train."
+    if model.generative and "hast" in phases:
+        yield (
+            "HAST does not work with the generative decoder, since every rollout would score all "
+            "candidates word by word. Set hast.epochs=0, or model.decoder=discriminative."
+        )
+    if model.generative and "dense" in phases and not model.reranker:
+        yield (
+            "Dense labels need a softmax over candidates, which the generative decoder is not "
+            "trained with. Fine-tune a model with model.reranker=True."
+        )
+    if model.reranker and phases == ["supervised"]:
+        yield "No phase would train the re-ranker. Set joint.epochs, or model.reranker=False."
+    if phases == ["dense"] and not settings.init_from:
+        yield "Phase dense fine-tunes a trained model. Set init_from to its run folder."
+    if model.rerank_pool < model.rerank_top - 1:
+        yield (
+            f"model.rerank_top={model.rerank_top} needs {model.rerank_top - 1} wrong answers, "
+            f"but model.rerank_pool is {model.rerank_pool}."
+        )
+    if settings.data.train_on_val > 1:
+        yield f"data.train_on_val is a share, at most 1, not {settings.data.train_on_val}."
 
 
 def unknown_key(key: str, known: list[str]) -> UserError:

@@ -30,7 +30,7 @@ class CommandLine:
         return main([str(argument) for argument in arguments]), *self._capture.readouterr()
 
 
-def training(workdir, source_dir, *overrides):
+def training(workdir, source_dir, *overrides, config="hacan_hast"):
     """Arguments for two epochs of three steps in each phase, with dropout."""
     recipe = [
         "batch_size=4",
@@ -44,7 +44,7 @@ def training(workdir, source_dir, *overrides):
         f"data.source_dir={source_dir}",
     ]
     flags = [f"--config.{override}" for override in (*recipe, *overrides)]
-    return ["--config", "hacan_hast", "--workdir", workdir, *TINY, *flags]
+    return ["--config", config, "--workdir", workdir, *TINY, *flags]
 
 
 def contents(folder):

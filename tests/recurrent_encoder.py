@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.data.vocabulary import PAD
-from tests.reference import linear
+from hast_jax.models.encoding import Encoding
+from tests.reference.encoders import Encoded
+from tests.reference.layers import linear
 
 
 def bag(tokens, embeddings):
@@ -20,7 +22,7 @@ class RecurrentEncoder(nn.Module):
         self.respond = nn.Dense(self.size)
 
     def __call__(self, inputs, train=False):
-        return self.cache(inputs)[1]
+        return Encoding(self.cache(inputs)[1], None, None, None, None)
 
     def cache(self, inputs):
         dialogs, embeddings = inputs
@@ -48,13 +50,13 @@ class RecurrentEncoder(nn.Module):
     def _answer(self, state, question):
         return jnp.tanh(self.respond(jnp.concatenate([state, question], axis=-1)))
 
-
-def literal(params, dialog, xp=np):
-    weights, embeddings = params["encoder"], params["embeddings"]
-    state, said, encodings = xp.zeros(len(weights["listen"]["bias"])), dialog.caption, []
-    for turn in dialog.rounds:
-        row, question = (embeddings[np.array(words)].sum(0) for words in (said, turn.question))
-        state = xp.tanh(linear(weights["listen"], xp.concatenate([state, row])))
-        encodings.append(xp.tanh(linear(weights["respond"], xp.concatenate([state, question]))))
-        said = turn.question + turn.answer
-    return encodings
+    @staticmethod
+    def literal(params, dialog, settings, xp):
+        """The same without batching or caching, for the tests."""
+        weights, embeddings = params["encoder"], params["embeddings"]
+        state, said = xp.zeros(settings.hidden_size), dialog.caption
+        for turn in dialog.rounds:
+            row, question = (embeddings[np.array(words)].sum(0) for words in (said, turn.question))
+            state = xp.tanh(linear(weights["listen"], xp.concatenate([state, row])))
+            yield Encoded(xp.tanh(linear(weights["respond"], xp.concatenate([state, question]))))
+            said = turn.question + turn.answer

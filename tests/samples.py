@@ -13,15 +13,21 @@ from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
 from hast_jax.models.ranker import build_ranker
+from hast_jax.training.objectives import StepKeys
 from tests.reference import Dialog, Round
 
 # Few words, so that sentences share prefixes.
 WORDS = "yes no the a dog cat is red blue two it has big small".split()
 ROUNDS, OPTIONS, REGIONS, WIDTH = 4, 13, 3, 5
+KEYS = StepKeys(jax.random.key(0), jax.random.key(1))
 TINY = [
     "--config.model.hidden_size=8",
     "--config.model.embedding_size=6",
     "--config.model.eca_heads=3",
+    "--config.model.mfb_size=7",
+    "--config.model.mfb_factors=2",
+    "--config.model.rerank_top=4",
+    "--config.model.rerank_pool=6",
     "--config.data.min_word_count=1",
     "--config.data.caption_length=7",
     "--config.data.question_length=5",
@@ -106,7 +112,7 @@ class Sample:
     """The train split twice: through the product's pipeline, and as plain lists of word ids."""
 
     def __init__(self, source_dir):
-        flags = [*TINY, f"--config.data.source_dir={source_dir}", "--config.model.dropout=0"]
+        flags = [*TINY, f"--config.data.source_dir={source_dir}"]
         self.settings = load_settings("hacan_hast", flags)
         prepared = prepare_for_training(self.settings.data)["train"]
         self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(), 1)
@@ -114,15 +120,18 @@ class Sample:
         data = json.loads((source_dir / "visdial_1.0_train.json").read_text())["data"]
         self.dialogs = [self._plain(dialog, data) for dialog in data["dialogs"]]
 
-    def batch(self, indices, size=None, **options):
-        return make_batch(self.split, indices, size or len(indices), plan_answers=True, **options)
+    def batch(self, model, indices, size=None, **options):
+        """One for training, which serves for scoring too."""
+        layout = model.layout(training=True, **options)
+        layout = dataclasses.replace(layout, replies=model.settings.generative)
+        return make_batch(self.split, indices, size or len(indices), layout)
 
-    def model(self, **changes):
-        settings = dataclasses.replace(self.settings.model, **changes)
-        return build_ranker(settings, len(self.vocabulary))
+    def model(self, config="hacan_hast", **changes):
+        recipe = load_settings(config, [*TINY, "--config.model.dropout=0"]).model
+        return build_ranker(dataclasses.replace(recipe, **changes), len(self.vocabulary))
 
     def params(self, model, batch=None):
-        return random_params(model, batch or self.batch([0]))
+        return random_params(model, batch or self.batch(model, [0]))
 
     def _plain(self, dialog, data):
         def ids(text, cap):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hast_jax.hast.advantage import adverse_answers, history_advantage
-from hast_jax.training.objectives import n_pair_loss
-from tests import reference
+from hast_jax.training.objectives import n_pair_loss, soft_label_loss
+from tests.reference import training as reference
 
 SCORES = jnp.log(jnp.array([0.1, 0.4, 0.2, 0.3, 0.0]))
 
@@ -40,3 +40,10 @@ def test_n_pair_loss_is_sohns_and_skips_padded_rounds():
     expected = reference.n_pair_loss(np.array(SCORES), 2)
     np.testing.assert_allclose(n_pair_loss(scores, targets), [expected, 0], rtol=1e-6)
     chex.assert_tree_all_finite(jax.grad(lambda scores: n_pair_loss(scores, targets).sum())(scores))
+
+
+def test_soft_labels_are_normalised_and_a_set_without_any_is_skipped():
+    scores, relevances = jnp.stack([SCORES] * 2), jnp.array([[0.5, 1, 0, 0, 0], [0] * 5])
+    expected = -(np.log(0.1) / 3 + 2 * np.log(0.4) / 3)
+    np.testing.assert_allclose(soft_label_loss(scores, relevances), [expected, 0], rtol=1e-6)
+    chex.assert_tree_all_finite(jax.grad(lambda s: soft_label_loss(s, relevances).sum())(scores))

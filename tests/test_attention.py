@@ -11,7 +11,8 @@ from hast_jax.models.attention import (
     masked_softmax,
 )
 from hast_jax.models.co_attention import HistoryGate
-from tests import reference
+from hast_jax.models.mfb import Mfb, MfbAttention
+from tests.reference import layers as reference
 from tests.samples import random_params
 
 RNG = np.random.default_rng(5)
@@ -63,3 +64,22 @@ def test_softmax_over_nothing_is_zero_with_finite_gradients():
         masked_softmax(logits, mask), [[0.25, 0, 0.75], [0, 0, 0]], atol=1e-6
     )
     chex.assert_tree_all_finite(jax.jacobian(masked_softmax)(logits, mask))
+
+
+def test_mfb_eq_1():
+    params, fused = apply(Mfb(3, 2, guidances=2), FEATURE, FIRST, SECOND)
+    expected = [reference.mfb(params, FEATURE[n], FIRST[n], SECOND[n]) for n in range(2)]
+    np.testing.assert_allclose(fused, expected, atol=1e-5)
+
+
+class MfbWithKeys(MfbAttention):
+    def __call__(self, items, mask, *guidances):
+        return super().__call__(Memory(items, self.key(items), mask), *guidances)
+
+
+def test_mfb_attention_eq_2_4():
+    counts = np.array([5, 2])
+    params, attended = apply(MfbWithKeys(3, 2), ITEMS, np.arange(5) < counts[:, None], FIRST)
+    for n, count in enumerate(counts):
+        expected = reference.mfb_attention(params, ITEMS[n, :count], FIRST[n])
+        np.testing.assert_allclose(attended[n], expected, atol=1e-5)

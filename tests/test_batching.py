@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.data.batch import NONE
+from hast_jax.data.batch import NONE, BatchLayout
 from hast_jax.data.loader import Loader
 from hast_jax.data.size_classes import SizeClasses
 from tests.reference import Round
@@ -23,8 +23,11 @@ def spelled(tree):
 def read_back(batch):
     """The regions, history rows and rounds of every real dialog, over all devices."""
     for device in range(len(batch.targets)):
-        dialogs, answers, options, targets = jax.tree.map(lambda leaf, d=device: leaf[d], batch)
+        dialogs, _, options, option_words, targets, answers, *_ = jax.tree.map(
+            lambda leaf, d=device: leaf[d], batch
+        )
         questions, history, pool = map(spelled, (dialogs.questions, dialogs.history, answers.tree))
+        assert np.array_equal(option_words[options != NONE], pool[options[options != NONE]])
         assert np.array_equal(dialogs.round_mask, targets != NONE)
         for b in np.flatnonzero(dialogs.round_mask.any(axis=1)):
             rounds = []
@@ -43,7 +46,7 @@ def expected(dialog):
 
 @given(st.lists(st.integers(0, 10), min_size=1, max_size=6), st.integers(1, 4))
 def test_a_batch_holds_its_dialogs_word_for_word(sample, indices, devices):
-    batch = Loader(sample.split, 6, devices, training=True).batch(indices)
+    batch = Loader(sample.split, 6, devices, BatchLayout(answers=True)).batch(indices)
     assert list(read_back(batch)) == [expected(sample.dialogs[index]) for index in indices]
 
 
@@ -54,7 +57,7 @@ def dialog_order(sample, batches):
 
 @pytest.mark.parametrize(("batch_size", "devices"), [(4, 1), (5, 3), (32, 2), (1, 2)])
 def test_each_epoch_has_every_dialog_once_in_a_new_order(sample, batch_size, devices):
-    loader = Loader(sample.split, batch_size, devices, training=True)
+    loader = Loader(sample.split, batch_size, devices, BatchLayout(answers=True))
     steps = loader.steps_per_epoch
     order = dialog_order(sample, loader.shuffled([3], range(2 * steps)))
     assert sorted(order[:11]) == sorted(order[11:]) == list(range(11))

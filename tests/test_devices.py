@@ -14,25 +14,26 @@ from hast_jax.data.loader import Loader
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.settings import flatten
 from hast_jax.training import parallel
+from hast_jax.training.objectives import Objective
 from hast_jax.training.steps import mean_gradients
 from tests.samples import Sample
 
 
 def compute(source_dir):
     sample = Sample(source_dir)
-    model, devices = sample.model(), parallel.device_count()
+    model, devices = sample.model("hacan_synergistic"), parallel.device_count()
     params = sample.params(model)
     # Five dialogs of unequal length over four devices: 2, 2, 1 and none.
-    batch = Loader(sample.split, 8, devices, training=True).batch(range(5))
+    batch = Loader(sample.split, 8, devices, model.layout(training=True)).batch(range(5))
     hast = dataclasses.replace(sample.settings.hast, top_k=2)
 
     def both_phases(params, key, batch):
-        phases = {"supervised": None, "hast": hast}
+        phases = {"supervised": Objective(), "hast": Objective(rerank=True, hast=hast)}
         results = {name: mean_gradients(model, params, batch, key, phases[name]) for name in phases}
         return {name: {"gradients": g, "means": means} for name, (g, means) in results.items()}
 
     results = parallel.map_update(both_phases)(params, jax.random.key(0), batch)
-    scores = [scores for scores, _ in Predictor(model, sample.split, 6).predict(params)]
+    scores = Predictor(model, sample.split, 6).scores(params)
     return {**flatten(results), "scores": np.stack(scores), "devices": devices}
 
 

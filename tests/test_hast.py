@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 
 import chex
 import jax
@@ -9,65 +8,70 @@ import pytest
 
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.rollouts import MAX_LANES, Applied, rollout_rewards
-from hast_jax.training.objectives import round_losses
-from tests import recurrent_encoder, reference
-from tests.samples import OPTIONS, ROUNDS
-
-KEY = jax.random.key(0)
+from hast_jax.training.objectives import Objective, round_losses
+from tests.recurrent_encoder import RecurrentEncoder
+from tests.reference import training as reference
+from tests.reference.model import Literal
+from tests.samples import KEYS, OPTIONS, ROUNDS
 
 
 def build(sample, name, **changes):
-    """The model, its weights, and the literal form of its encoder."""
-    model = sample.model(**changes)
     if name == "recurrent":
-        model = model.clone(encoder=recurrent_encoder.RecurrentEncoder(model.hidden_size))
-        return model, sample.params(model), recurrent_encoder.literal
+        model = sample.model().clone(encoder=RecurrentEncoder(8))
+        return model, sample.params(model)
+    model = sample.model(name, **changes)
     params = sample.params(model)
-    # A stronger history, so that tampering moves ranks as it does in a trained model.
-    params["encoder"]["fusion"]["kernel"][8:16] *= 10
-    return model, params, functools.partial(reference.hacan, settings=model.encoder.settings)
+    if name in ("hacan_hast", "hciae_hast"):
+        # A stronger history, so that tampering moves ranks as it does in a trained model.
+        params["encoder"]["fusion"]["kernel"][8:16] *= 10
+    return model, params
 
 
 def advantages_of(model, params, batch, hast):
-    losses = jax.jit(round_losses, static_argnums=(0, 4))(model, params, batch, KEY, hast)
-    return losses["advantage"]
+    losses = jax.jit(round_losses, static_argnums=(0, 4))
+    return losses(model, params, batch, KEYS, Objective(hast=hast))["advantage"]
 
 
 @pytest.mark.parametrize(
     ("name", "changes", "top_k", "renormalize"),
     [
-        ("hacan", {}, 5, False),
-        ("hacan", {"share_blocks": False}, 99, True),
+        ("hacan_hast", {}, 5, False),
+        ("hacan_hast", {"share_blocks": False}, 99, True),
+        ("hciae_hast", {}, 3, True),
+        ("synergistic", {"reranker": False}, 3, True),
+        ("late_fusion", {}, 3, True),
         ("recurrent", {}, 2, True),
         ("recurrent", {}, 99, False),
     ],
 )
 def test_advantage_follows_algorithm_1(sample, name, changes, top_k, renormalize):
     assert OPTIONS > MAX_LANES, "k = 99 must take several turns"
-    model, params, encode = build(sample, name, **changes)
+    model, params = build(sample, name, **changes)
     hast = dataclasses.replace(sample.settings.hast, top_k=top_k, renormalize=renormalize)
     expected = np.zeros((6, ROUNDS))
     for row, dialog in zip(expected, sample.dialogs[:5], strict=False):
-        row[: len(dialog.rounds)] = reference.advantages(encode, params, dialog, top_k, renormalize)
+        row[: len(dialog.rounds)] = reference.advantages(
+            Literal(model, params), dialog, top_k, renormalize
+        )
     if renormalize:  # Then only a changed rank makes an advantage.
         assert np.count_nonzero(np.abs(expected) > 1e-3) >= 5
-    actual = advantages_of(model, params, sample.batch(range(5), size=6), hast)
+    actual = advantages_of(model, params, sample.batch(model, range(5), size=6), hast)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["hacan", "recurrent"])
+@pytest.mark.parametrize("name", ["hacan_hast", "recurrent"])
 def test_gradient_follows_eq_11_and_12(sample, name):
-    model, params, encode = build(sample, name)
+    model, params = build(sample, name)
     hast = dataclasses.replace(sample.settings.hast, top_k=3, alpha=0.25)
-    batch, dialogs = sample.batch([1, 2], size=3), sample.dialogs[1:3]
-    means = [reference.advantages(encode, params, dialog, 3, False) for dialog in dialogs]
+    batch, dialogs = sample.batch(model, [1, 2], size=3), sample.dialogs[1:3]
+    means = [reference.advantages(Literal(model, params), dialog, 3, False) for dialog in dialogs]
 
     def loss(params):
-        return round_losses(model, params, batch, KEY, hast)["loss"].sum()
+        return round_losses(model, params, batch, KEYS, Objective(hast=hast))["loss"].sum()
 
     def literal_loss(params):
-        pairs = zip(dialogs, means, strict=True)
-        return -sum(reference.hast_objective(encode, params, *pair, 0.25, jnp) for pair in pairs)
+        literal, pairs = Literal(model, params, jnp), zip(dialogs, means, strict=True)
+        return -sum(reference.hast_objective(literal, *pair, 0.25) for pair in pairs)
 
     actual, expected = (
         jax.jit(jax.value_and_grad(loss))(params),
@@ -76,11 +80,13 @@ def test_gradient_follows_eq_11_and_12(sample, name):
     chex.assert_trees_all_close(actual, expected, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["hacan", "recurrent"])
+@pytest.mark.parametrize(
+    "name", ["hacan_hast", "hciae_hast", "synergistic", "late_fusion", "recurrent"]
+)
 def test_rollouts_give_the_outputs_of_rebuilt_dialogs(sample, name):
     """Finer than ranks: the reward here is a projection of the output itself."""
-    model, params, encode = build(sample, name)
-    direction = np.linspace(-1, 1, model.hidden_size, dtype=np.float32)
+    model, params = build(sample, name)
+    direction = np.linspace(-1, 1, 7 if name == "synergistic" else 8, dtype=np.float32)
     lanes = [[7, 0, 0], [4, 9, 5]]
 
     @jax.jit
@@ -94,22 +100,24 @@ def test_rollouts_give_the_outputs_of_rebuilt_dialogs(sample, name):
     for t, lane in np.ndindex(ROUNDS - 1, 2):
         rounds = list(dialog.rounds)
         rounds[t] = rounds[t]._replace(answer=[word for word in lanes[lane] if word])
-        outputs = encode(params, dialog._replace(rounds=rounds))
+        outputs = [e.context for e in Literal(model, params).encode(dialog._replace(rounds=rounds))]
         expected[t, lane, t + 1 :] = np.stack(outputs[t + 1 :]) @ direction
-    np.testing.assert_allclose(roll_out(params, sample.batch([0]).dialogs)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        roll_out(params, sample.batch(model, [0]).dialogs)[0], expected, atol=1e-5
+    )
 
 
 def test_a_model_blind_to_history_has_no_renormalised_advantage(sample):
-    model, params, _ = build(sample, "recurrent")
+    model, params = build(sample, "recurrent")
     params["encoder"]["listen"]["kernel"] *= 0
     hast = dataclasses.replace(sample.settings.hast, renormalize=True)
     np.testing.assert_allclose(
-        advantages_of(model, params, sample.batch([0, 1]), hast), 0, atol=1e-6
+        advantages_of(model, params, sample.batch(model, [0, 1]), hast), 0, atol=1e-6
     )
 
 
 def test_dropout_does_not_reach_the_advantage(sample):
-    model, params, encode = build(sample, "hacan", dropout=0.5)
-    actual = advantages_of(model, params, sample.batch([0]), sample.settings.hast)
-    expected = reference.advantages(encode, params, sample.dialogs[0], 5, False)
+    model, params = build(sample, "hacan_hast", dropout=0.5)
+    actual = advantages_of(model, params, sample.batch(model, [0]), sample.settings.hast)
+    expected = reference.advantages(Literal(model, params), sample.dialogs[0], 5, False)
     np.testing.assert_allclose(actual[0], expected, atol=1e-5)

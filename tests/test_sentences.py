@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import flax.linen as nn
 import jax
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from hast_jax.data.prefix_tree import TreeSizes, build_tree
-from hast_jax.models.sentences import SentenceEncoder
+from hast_jax.models.sentences import SentenceEncoder, last_states
 from tests.samples import random_params
 
 SIZE, LENGTH = 5, 7
@@ -41,6 +43,15 @@ def padded_lstm(params, embeddings, tokens):
     return jnp.array(layers)
 
 
+def assert_same_values_and_gradients(fast, slow, params, mask):
+    def values_and_gradients(function):
+        masked = jax.jit(lambda *arguments: function(*arguments) * mask[..., None])
+        values, pull_back = jax.vjp(masked, params, EMBEDDINGS)
+        return values, pull_back(np.random.default_rng(2).standard_normal(values.shape, np.float32))
+
+    chex.assert_trees_all_close(*map(values_and_gradients, (fast, slow)), rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("tokens", "width", "layers", "spare"),
     [
@@ -56,30 +67,33 @@ def test_values_and_gradients_equal_a_padded_lstm(tokens, width, layers, spare):
     tree = tree.padded(TreeSizes(*(size + spare for size in tree.sizes())))
     encoder = SentenceEncoder(SIZE, layers)
     params = random_params(encoder, tree, EMBEDDINGS)
-    cotangent = np.random.default_rng(2).normal(size=(layers, 2, *tokens.shape, SIZE))
 
     def through_tree(params, embeddings):
         return jnp.array(encoder.apply({"params": params}, tree, embeddings))[:, :, tree.paths]
 
-    def values_and_gradients(function):
-        def masked(*arguments):
-            return function(*arguments) * (tokens != 0)[..., None]
-
-        values, pull_back = jax.vjp(jax.jit(masked), params, EMBEDDINGS)
-        return values, pull_back(cotangent.astype(np.float32))
-
-    expected = values_and_gradients(lambda *arguments: padded_lstm(*arguments, tokens))
-    chex.assert_trees_all_close(values_and_gradients(through_tree), expected, rtol=1e-4, atol=1e-5)
+    padded = functools.partial(padded_lstm, tokens=tokens)
+    assert_same_values_and_gradients(through_tree, padded, params, tokens != 0)
 
 
-def test_extending_a_state_equals_reading_the_joined_sentence():
-    starts = np.random.default_rng(3).integers(1, 5, (21, 2), np.int32)
-    endings = random_tokens(21)
+@pytest.mark.parametrize("planned", [False, True], ids=["extend", "given states"])
+def test_continuing_from_a_state_equals_reading_the_joined_sentence(planned):
+    starts = np.random.default_rng(3).integers(1, 5, (7, 2), np.int32)
+    start_of, endings = np.arange(21) % 7, random_tokens(21)
     tree, encoder = build_tree(starts, 4), SentenceEncoder(SIZE, 2)
+    ending_tree = build_tree(endings, 3, start_of).padded(TreeSizes(9, 40, 9))
     params = random_params(encoder, tree, EMBEDDINGS)
-    bound = encoder.bind({"params": params})
-    states = jax.tree.map(lambda rows: rows[tree.paths[:, -1]], bound(tree, jnp.array(EMBEDDINGS)))
-    extended = bound.extend(states, jnp.array(endings), jnp.array(EMBEDDINGS))
-    whole = padded_lstm(params, EMBEDDINGS, np.concatenate([starts, endings], axis=1))
-    expected = whole[:, :, np.arange(21), 1 + (endings != 0).sum(1)]
-    np.testing.assert_allclose(jnp.array(extended), expected, atol=1e-5)
+    lengths = (endings != 0).sum(1)
+
+    def continued(params, embeddings):
+        bound = encoder.bind({"params": params})
+        states = last_states(bound(tree, embeddings), tree)
+        if planned:
+            return jnp.array(last_states(bound(ending_tree, embeddings, given=states), ending_tree))
+        states = jax.tree.map(lambda state: state[start_of], states)
+        return jnp.array(bound.extend(states, jnp.array(endings), embeddings))
+
+    def joined(params, embeddings):
+        tokens = np.concatenate([starts[start_of], endings], axis=1)
+        return padded_lstm(params, embeddings, tokens)[:, :, np.arange(21), 1 + lengths]
+
+    assert_same_values_and_gradients(continued, joined, params, (lengths > 0) | (not planned))

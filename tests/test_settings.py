@@ -27,6 +27,14 @@ def test_the_default_schedule_is_the_papers():
     assert hast == [1e-4] * 5 + [5e-5] * 5
 
 
+def test_the_synergistic_schedule_runs_on_across_both_phases():
+    settings = load_settings("synergistic")
+    phases = settings.supervised, settings.joint
+    rates = [phase.learning_rate_in(epoch) for phase in phases for epoch in range(phase.epochs)]
+    assert rates == [1e-3 * 0.25 ** (epoch // 7) for epoch in range(22)]
+    assert settings.supervised.epochs == 7
+
+
 @pytest.mark.parametrize(
     ("config", "override", "message"),
     [
@@ -37,8 +45,14 @@ def test_the_default_schedule_is_the_papers():
         ("demo", "--config.data.version=2", "one of auto, 1.0, 0.9"),
         ("demo", "--batch_size=3", "batch_size"),
         ("demo", "seed=3", "Write --config.KEY=VALUE"),
+        ("synergistic_generative", "--config.hast.epochs=1", "HAST does not work with the gen"),
+        ("late_fusion", "--config.model.reranker", "No phase would train the re-ranker"),
+        ("synergistic", "--config.model.rerank_pool=8", "needs 9 wrong answers"),
+        ("synergistic_generative:dense", "--noconfig.model.reranker", "need a softmax"),
+        ("late_fusion:small,dense", "--config.seed=0", "Set init_from"),
+        ("late_fusion", "--config.supervised.epochs=0", "nothing to train"),
         ("demo:tiny", "--config.seed=0", "not tiny"),
-        ("hacan", "--config.seed=0", "neither a file nor one of demo, hacan_hast"),
+        ("hacan", "--config.seed=0", "neither a file nor one of demo, hacan_hast, hacan_syn"),
     ],
 )
 def test_mistakes_are_named(config, override, message):

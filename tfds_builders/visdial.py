@@ -53,6 +53,7 @@ class VisdialDialogs(SourceBuilder):
         self.metadata.update(
             _tokenized_pools(source),
             image_ids=np.array([dialog.image_id for dialog in dialogs], np.int64),
+            annotated=np.array([dialog.relevances.any() for dialog in dialogs]),
             rounds=max(dialog.options.shape[0] for dialog in dialogs),
             candidates=max(dialog.options.shape[1] for dialog in dialogs),
             labelled=source.labelled,

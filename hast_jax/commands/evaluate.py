@@ -1,82 +1,49 @@
-"""`evaluate`: score a run's checkpoint on a split, and write its submission."""
+"""`evaluate`: score a run, or an ensemble of runs, on a split, and write the submission."""
 
 import argparse
-import dataclasses
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from hast_jax.commands.trained_run import TrainedRun, data_labels
 from hast_jax.console import say
-from hast_jax.data.preparation import prepare_split, require_width
-from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.evaluation.submissions import write_submission
-from hast_jax.files import local_path, write_json
-from hast_jax.models.ranker import Params, build_ranker
-from hast_jax.settings import DataSettings
-from hast_jax.training.run_folder import RunFolder
+from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.tfds_builders.origins import short_digest
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    if len(arguments.workdir) > 1:
-        raise UserError("evaluate takes one --workdir.")
-    folder = RunFolder(local_path(arguments.workdir[0]))
-    record = folder.read()
-    params, checkpoint = folder.weights(arguments.phase, arguments.checkpoint)
-    settings = record.settings
+    members = [TrainedRun.load(workdir, arguments) for workdir in arguments.workdir]
+    first, *others = members
+    for other in others:
+        _require_same_dialogs(first, other)
 
-    data = _data_settings(settings.data, arguments)
-    prepared = prepare_split(data, arguments.split, record.origins)
-    require_width(prepared, record.feature_width, "the run's")
-    if (record.origins["train"].version, prepared.origin.version) == ("1.0", "0.9"):
-        raise UserError(f"{folder.path} was trained on v1.0, which contains all of v0.9.")
-    split = Split(prepared, record.vocabulary, data)
+    scores = [_scores(member, arguments.withhold) for member in members]
+    stages = range(-max(map(len, scores)), 0)
+    # A one-stage member gives its scores to both stages.
+    totals = [np.sum([own[max(stage, -len(own))] for own in scores], axis=0) for stage in stages]
 
-    model = build_ranker(settings.model, len(record.vocabulary))
-    predictor = Predictor(model, split, settings.eval_batch_size, arguments.withhold)
-    labels = {"split": arguments.split, **checkpoint}
-    if arguments.withhold:
-        labels["withheld"] = arguments.withhold
-    output = folder.path / "evaluation" / _output_name(arguments)
-    output = local_path(arguments.output) if arguments.output else output
-    return evaluate_and_write(predictor, params, labels, output)
+    labels, name = first.checkpoint, ""
+    if others:
+        labels = {"members": [{"workdir": str(run.path), **run.checkpoint} for run in members]}
+        name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
+    trained = np.concatenate([member.record.trained_dialogs for member in members])
+    output = first.output_folder(arguments, name)
+    return Scorecard(first.split, trained).write(totals, data_labels(arguments) | labels, output)
 
 
-def evaluate_and_write(
-    predictor: Predictor, params: Params, labels: dict[str, Any], output: Path
-) -> dict[str, Any]:
-    say(f"Evaluating {labels['checkpoint']} on {labels['split']}, into {output}")
-    metrics, ranks = predictor.evaluate(params)
-    metrics |= labels
-    write_submission(output / "ranks.json", predictor.dialogs, ranks)
-    write_json(output / "metrics.json", metrics)
-    return metrics
+def _scores(member: TrainedRun, withhold: str) -> list[np.ndarray]:
+    say(f"Evaluating {member.path / member.checkpoint['checkpoint']}")
+    batch_size = member.record.settings.eval_batch_size
+    predictor = Predictor(member.model, member.split, batch_size, withhold)
+    return predictor.scores(member.params, member.reranks)
 
 
-def _data_settings(trained: DataSettings, arguments: argparse.Namespace) -> DataSettings:
-    data = dataclasses.replace(
-        trained,
-        source_dir=arguments.source_dir,
-        data_dir=arguments.data_dir or trained.data_dir,
-        features=arguments.features or trained.features,
-        version=arguments.version or trained.version,
-        generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,
-    )
-    if data.has_features != trained.has_features:
-        raise UserError(f"--features does not fit a run with data.features={trained.features}.")
-    if arguments.withhold == "image" and not data.has_features:
-        raise UserError("The run has data.features=none, so there is no image to withhold.")
-    return data
-
-
-def _output_name(arguments: argparse.Namespace) -> str:
-    """Evaluations of different things get different folders."""
-    parts = [
-        arguments.split,
-        arguments.source_dir and local_path(arguments.source_dir).name,
-        arguments.version,
-        arguments.phase,
-        arguments.checkpoint == "latest" and "latest",
-        arguments.withhold and f"without_{arguments.withhold}",
-    ]
-    return "_".join(filter(None, parts))
+def _require_same_dialogs(first: TrainedRun, other: TrainedRun) -> None:
+    same_file = first.origin.dialogs.digest == other.origin.dialogs.digest
+    if not (same_file and np.array_equal(first.split.fingerprints(), other.split.fingerprints())):
+        raise UserError(
+            f"{first.path} and {other.path} would be evaluated on different dialogs. "
+            "Name the data for both with --source_dir."
+        )

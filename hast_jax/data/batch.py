@@ -1,6 +1,7 @@
 """What one device gets for one step. Sizes that vary from batch to batch can be padded."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +10,20 @@ from hast_jax.data.prefix_tree import Array, PrefixTree, TreeSizes, build_tree, 
 from hast_jax.data.vocabulary import PAD
 from hast_jax.tfds_builders.visdial_files import NONE
 
-__all__ = ["NONE", "Answers", "Batch", "Dialogs", "EncoderInputs", "Regions"]
+__all__ = ["NONE", "Answers", "Batch", "BatchLayout", "Dialogs", "EncoderInputs", "Regions"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BatchLayout:
+    """Which optional parts a model needs; the flags are named after them."""
+
+    transcript: bool = False
+    answers: bool = False
+    answer_markers: bool = False  # START and END around each of `answers`
+    true_replies: bool = False
+    replies: bool = False
+    relevances: bool = False  # Then only annotated rounds have options and targets.
+    withhold: str = ""  # "image" or "history"; see `make_batch`
 
 
 class Regions(NamedTuple):
@@ -24,6 +38,7 @@ class Dialogs(NamedTuple):
     questions: PrefixTree  # [B, T, L]
     history: PrefixTree  # [B, T, L]: the caption, then each earlier question with its answer
     round_mask: Array  # [B, T]
+    transcript: PrefixTree | None = None  # [B, T, L]: rows 0 to t as one text, END after each pair
 
 
 class EncoderInputs(NamedTuple):
@@ -57,26 +72,31 @@ class Answers(NamedTuple):
         return Answers(tree._replace(paths=paths), positions)
 
 
-class BatchSizes(NamedTuple):
-    questions: TreeSizes
-    history: TreeSizes
-    answers: AnswerSizes | None
-
-
 class Batch(NamedTuple):
+    """Replies are answers with START and END that continue from their round's state."""
+
     dialogs: Dialogs
-    answers: Answers | None  # None in evaluation, which encodes the split's answers once
+    ids: Array  # [B] places in the split
     options: Array  # [B, T, N] each candidate's place among the answers, or NONE
+    option_words: Array  # [B, T, N, L]
     targets: Array  # [B, T] the true answer's place among the options, or NONE
+    answers: Answers | None = None  # None in evaluation, which encodes the split's answers once
+    true_replies: PrefixTree | None = None  # [B, T, 1, L]
+    replies: PrefixTree | None = None  # [B, T, N, L]
+    relevances: Array | None = None  # [B, T, N]
 
-    def sizes(self) -> BatchSizes:
-        answers = self.answers.sizes() if self.answers else None
-        return BatchSizes(self.dialogs.questions.sizes(), self.dialogs.history.sizes(), answers)
+    def sizes(self) -> list[Any]:
+        """Those of each plan in the batch."""
+        return [part.sizes() for part in jax.tree.leaves(self, _is_plan) if _is_plan(part)]
 
-    def padded(self, sizes: BatchSizes) -> "Batch":
-        dialogs = self.dialogs._replace(
-            questions=self.dialogs.questions.padded(sizes.questions),
-            history=self.dialogs.history.padded(sizes.history),
-        )
-        answers = self.answers.padded(sizes.answers) if self.answers and sizes.answers else None
-        return self._replace(dialogs=dialogs, answers=answers)
+    def padded(self, sizes: list[Any]) -> "Batch":
+        remaining = iter(sizes)
+
+        def pad(part: Any) -> Any:
+            return part.padded(next(remaining)) if _is_plan(part) else part
+
+        return jax.tree.map(pad, self, is_leaf=_is_plan)
+
+
+def _is_plan(part: object) -> bool:
+    return isinstance(part, PrefixTree | Answers)

@@ -8,7 +8,7 @@ import grain
 import jax
 import numpy as np
 
-from hast_jax.data.batch import Batch
+from hast_jax.data.batch import Batch, BatchLayout
 from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.size_classes import SizeClasses
 from hast_jax.data.split import Split
@@ -21,18 +21,16 @@ SAMPLED_BATCHES = 16
 class Loader:
     """A batch depends on its dialogs alone, so a resumed run sees what an unbroken one would."""
 
-    def __init__(
-        self, split: Split, batch_size: int, devices: int, *, training: bool, withhold: str = ""
-    ) -> None:
+    def __init__(self, split: Split, batch_size: int, devices: int, layout: BatchLayout) -> None:
         self._dialogs = len(split)
         self._batch_size = min(batch_size, len(split))
         self._devices = devices
         self._share = -(-self._batch_size // devices)
-        self._make = functools.partial(
-            make_batch, split, size=self._share, plan_answers=training, withhold=withhold
-        )
+        self._make = functools.partial(make_batch, split, size=self._share, layout=layout)
         # Sample batches as they will come: shuffled in training, in file order otherwise.
-        order = np.random.default_rng(0).permutation(len(split)) if training else range(len(split))
+        order = np.arange(len(split))
+        if layout.answers or layout.true_replies:
+            order = np.random.default_rng(0).permutation(order)
         starts = np.unique(np.linspace(0, len(split) - self._share, SAMPLED_BATCHES, dtype=int))
         sample = [self._make(order[start : start + self._share]).sizes() for start in starts]
         self._classes = SizeClasses(sample)
@@ -47,10 +45,6 @@ class Loader:
         parts = [self._make(indices[d * share : (d + 1) * share]) for d in range(self._devices)]
         sizes = self._classes.fitting([part.sizes() for part in parts])
         return stack([part.padded(sizes) for part in parts])
-
-    def example(self) -> Batch:
-        """A batch without the device axis, for a model to take its shapes from."""
-        return self._make([0])
 
     def in_order(self) -> Iterator[tuple[int, Batch]]:
         """One pass: the number of real dialogs, and the batch."""

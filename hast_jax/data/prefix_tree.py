@@ -4,6 +4,8 @@ A forward LSTM's state depends only on the words so far, so sentences that start
 share their first states. Each distinct prefix is a node. Nodes are packed into chunks of
 equal width, every node after its parent's chunk, so one compiled loop body serves a tree
 of any depth. States are stored in rows: the empty prefix, the branches, then the leaves.
+
+Sentences may instead continue from given states. Those fill the first chunks of branches.
 """
 
 from typing import NamedTuple
@@ -49,11 +51,22 @@ class PrefixTree(NamedTuple):
     def mask(self) -> Array:
         return self.paths != ROOT
 
+    @property
+    def lengths(self) -> jax.Array:
+        return jnp.sum(self.mask, axis=-1)
+
+    def nodes(self) -> tuple[jax.Array, jax.Array]:
+        """The vocabulary id of each row's last word, and the row of its parent."""
+        root = jnp.zeros(1, jnp.int32)
+        word, parent = (
+            jnp.concatenate([root, of_branches.ravel(), of_leaves.ravel()])
+            for of_branches, of_leaves in zip(self.branches[:2], self.leaves[:2], strict=True)
+        )
+        return jnp.asarray(self.words)[word], parent
+
     def tokens(self) -> jax.Array:
         """The sentences as vocabulary ids [..., L], ending in PAD."""
-        root = jnp.zeros(1, jnp.int32)
-        word_of_row = jnp.concatenate([root, self.branches.word.ravel(), self.leaves.word.ravel()])
-        return jnp.asarray(self.words)[word_of_row][self.paths]
+        return self.nodes()[0][self.paths]
 
     def sizes(self) -> TreeSizes:
         return TreeSizes(len(self.words), len(self.branches.word), len(self.leaves.word))
@@ -91,11 +104,23 @@ def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tokens[first], inverse.astype(np.int32)
 
 
-def build_tree(tokens: np.ndarray, width: int) -> PrefixTree:
-    """Plans the sentences `tokens` [..., L], which end in PAD, in chunks of `width`."""
-    sentences, sentence_of = distinct_sentences(tokens.reshape(-1, tokens.shape[-1]))
+def build_tree(tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> PrefixTree:
+    """Plans the sentences `tokens` [..., L], which end in PAD, in chunks of `width`.
+
+    `starts` [...] numbers the given state that each sentence continues from, if any.
+    """
+    flat, given = tokens.reshape(-1, tokens.shape[-1]), 0
+    if starts is not None:
+        # A state's row, as a word before the first, keeps its sentences apart from the others.
+        given, first = starts.max() + 1, (1 + starts.reshape(-1, 1)) * (flat[:, :1] != PAD)
+        flat = np.concatenate([first.astype(flat.dtype), flat], axis=1)
+    sentences, sentence_of = distinct_sentences(flat)
     node_paths, token, parent, height = _number_prefixes(sentences)
-    row, branch_rows = _assign_rows(parent, height, width)
+    row = np.zeros(len(parent), np.int32)
+    if given:
+        states, node_paths = node_paths[:, 0], node_paths[:, 1:]
+        row[states], token[states], height[states] = sentences[:, 0], PAD, -1
+    branch_rows = _assign_rows(row, parent, height, width, _round_up(given, width))
     words, word = np.unique(token, return_inverse=True)
 
     # At least one chunk of each kind, so that the loops have a shape to compile for.
@@ -133,10 +158,10 @@ def _number_prefixes(sentences: np.ndarray) -> tuple[np.ndarray, ...]:
     return node.T, token, parent, height
 
 
-def _assign_rows(parent: np.ndarray, height: np.ndarray, width: int) -> tuple[np.ndarray, int]:
-    """Each node's row, tallest subtrees first, and the number of rows that branches take."""
-    row = np.zeros(len(parent), np.int32)
-    filled = 0
+def _assign_rows(
+    row: np.ndarray, parent: np.ndarray, height: np.ndarray, width: int, filled: int
+) -> int:
+    """Fills in each node's `row`, tallest subtrees first. Returns the rows that branches take."""
     for level in range(height.max(), 0, -1):
         nodes = 1 + np.flatnonzero(height[1:] == level)
         nodes = nodes[np.argsort(row[parent[nodes]], kind="stable")]
@@ -148,7 +173,7 @@ def _assign_rows(parent: np.ndarray, height: np.ndarray, width: int) -> tuple[np
     branch_rows = _round_up(max(filled, 1), width)
     leaves = 1 + np.flatnonzero(height[1:] == 0)
     row[leaves] = 1 + branch_rows + np.arange(len(leaves))
-    return row, branch_rows
+    return branch_rows
 
 
 def _round_up(count: int, multiple: int) -> int:

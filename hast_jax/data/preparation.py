@@ -14,8 +14,6 @@ from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.tfds_builders.origins import Origin, short_digest
 from hast_jax.tfds_builders.visdial import VisdialDialogs
 
-TRAINING_SPLITS = ("train", "val")
-
 
 @dataclasses.dataclass(frozen=True)
 class SplitOrigin:
@@ -84,13 +82,19 @@ def prepare_split(
 def prepare_for_training(
     settings: DataSettings, known: Mapping[str, SplitOrigin] | None = None
 ) -> dict[str, PreparedSplit]:
-    """Train and val, entered in the catalogue by which later runs find them without sources."""
+    """Train and val, or val alone with `train_on_val`.
+
+    They enter the catalogue by which later runs find them without sources.
+    """
     if not (known or settings.source_dir or settings.generated_dialogs):
         known = _only_catalogue_entry(settings)
-    splits = {split: prepare_split(settings, split, known or {}) for split in TRAINING_SPLITS}
+    names = ["val"] if settings.train_on_val else ["train", "val"]
+    splits = {name: prepare_split(settings, name, known or {}) for name in names}
     for split in splits.values():
         if not split.dialogs.metadata["labelled"]:
             raise UserError(f'{split.origin.dialogs.files[0]} has no "gt_index" to train with.')
+    if settings.train_on_val:
+        return splits
     train, val = splits.values()
     if train.origin.version != val.origin.version:
         raise UserError(f"Train and val in {train.origin.source_dir} are of different versions.")
@@ -118,8 +122,8 @@ def _source_folder(settings: DataSettings, known: Mapping[str, SplitOrigin]) -> 
     if settings.generated_dialogs:
         parent = data_folder(settings) / "hast_jax"
         return scenes.generated_folder(parent, settings.generated_dialogs), settings.version
-    train = known["train"]
-    return Path(train.source_dir), train.version if settings.version == "auto" else settings.version
+    val = known["val"]
+    return Path(val.source_dir), val.version if settings.version == "auto" else settings.version
 
 
 def _catalogue(settings: DataSettings) -> Path:

@@ -1,5 +1,9 @@
 """A prepared split, seen through a run's vocabulary and length caps."""
 
+import copy
+import hashlib
+from collections.abc import Mapping
+
 import numpy as np
 
 from hast_jax.data.prefix_tree import distinct_sentences
@@ -24,7 +28,9 @@ class Split:
         self.rounds: int = metadata["rounds"]
         self.candidates: int = metadata["candidates"]
         self.generated: bool = metadata["generated"]
-        self._image_rows = self.images.rows_of(metadata["image_ids"]) if self.images else None
+        self.question_texts: list[str] = metadata["questions"]
+        self._records = np.arange(len(metadata["image_ids"]))
+        self._image_rows = self.images.rows_of(metadata["image_ids"]) if self.images else []
 
         ids = vocabulary.ids(metadata["words"])
         self.captions = _table(self._dialogs.pool("captions"), ids, settings.caption_length)
@@ -36,15 +42,47 @@ class Split:
         self.answer_row = np.append(row, np.int32(NONE))
 
     def __len__(self) -> int:
-        return len(self.captions) - 1
+        return len(self._records)
 
     def dialog(self, index: int) -> Dialog:
-        return self._dialogs.dialog(index)
+        return self._dialogs.dialog(int(self._records[index]))
 
     def image(self, index: int) -> np.ndarray:
         """The regions [R, F] of that dialog's image."""
-        assert self.images is not None and self._image_rows is not None
-        return self.images.features(self._image_rows[index])
+        assert self.images is not None
+        return self.images.features(self._image_rows[self._records[index]])
+
+    def annotated(self) -> np.ndarray:
+        """Which dialogs have a dense label with a relevant option."""
+        return self._dialogs.metadata["annotated"][self._records]
+
+    def fingerprints(self) -> np.ndarray:
+        """A number for each dialog that is the same in any file. An image id alone is not."""
+        ids, captions = (self._dialogs.metadata[key] for key in ("image_ids", "captions"))
+        texts = (" ".join([str(ids[n]), *captions[n].lower().split()]) for n in self._records)
+        digests = (hashlib.sha256(ascii(text).encode()).digest()[:8] for text in texts)
+        return np.frombuffer(b"".join(digests), "<u8")
+
+    def subset(self, chosen: np.ndarray) -> "Split":
+        """The dialogs where `chosen` is true."""
+        subset = copy.copy(self)
+        subset._records = self._records[chosen]
+        subset.captions = self.captions[np.append(chosen, True)]
+        return subset
+
+
+def training_splits(
+    prepared: Mapping[str, PreparedSplit], vocabulary: Vocabulary, settings: DataSettings
+) -> dict[str, Split]:
+    """A run's train and val. With `train_on_val`, they are two parts of the val file."""
+    splits = {name: Split(split, vocabulary, settings) for name, split in prepared.items()}
+    if not settings.train_on_val:
+        return splits
+    whole = splits["val"]
+    # By fingerprint, so that the parts are the same for every seed and file order.
+    place = whole.fingerprints().argsort().argsort()
+    trains = place < max(round(settings.train_on_val * len(whole)), 1)
+    return {"train": whole.subset(trains), "val": whole if trains.all() else whole.subset(~trains)}
 
 
 def _table(pool: TokenizedPool, ids: np.ndarray, cap: int) -> np.ndarray:

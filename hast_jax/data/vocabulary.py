@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,3 +27,15 @@ class Vocabulary:
     def ids(self, words: Sequence[str]) -> np.ndarray:
         id_of = {word: index for index, word in enumerate(self.words)}
         return np.array([id_of.get(word, UNKNOWN) for word in words], np.int32)
+
+    def text(self, ids: Sequence[int]) -> str:
+        return " ".join(self.words[index] for index in ids if index not in (PAD, START, END))
+
+
+def marked(tokens: Any, start: bool = True) -> Any:
+    """Sentences [..., L] of NumPy or JAX with START before and END after. Blanks stay blank."""
+    xp = tokens.__array_namespace__()
+    real = (tokens[..., :1] != PAD).astype(tokens.dtype)
+    tokens = xp.concat([START * real] * start + [tokens, PAD * real], axis=-1)
+    at_end = xp.arange(tokens.shape[-1]) == (tokens != PAD).sum(axis=-1, keepdims=True)
+    return xp.where(at_end, END * real, tokens)

@@ -1,6 +1,7 @@
-"""Ranks the options of a whole split."""
+"""Scores the options of a whole split."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,56 +13,56 @@ from hast_jax.data.loader import Loader, stack
 from hast_jax.data.prefix_tree import chunk_width, pad_rows
 from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
-from hast_jax.evaluation.metrics import dialog_metrics, generated_label
-from hast_jax.evaluation.ranking import all_ranks
-from hast_jax.models.candidates import score_options
+from hast_jax.data.vocabulary import marked
 from hast_jax.models.ranker import Params, Ranker
 from hast_jax.training import parallel
 
-# Answers that one device encodes at a time. It bounds memory for pools of any size.
+# What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
 ANSWERS_PER_BLOCK = 4096
+GENERATIVE_DIALOGS = 16
 
 
 class Predictor:
     """Encodes each answer of the split once. Keep it to evaluate again without compiling."""
 
     def __init__(self, model: Ranker, split: Split, batch_size: int, withhold: str = "") -> None:
-        devices = parallel.device_count()
-        self._split = split
-        self.dialogs = [split.dialog(index) for index in range(len(split))]
-        self._loader = Loader(split, batch_size, devices, training=False, withhold=withhold)
-        self._blocks = _plan_blocks(split.answers, devices)
+        devices, settings = parallel.device_count(), model.settings
+        self._shape = -1, split.rounds, split.candidates
+        self._blocks = []
+        if settings.generative:
+            batch_size = min(batch_size, devices * GENERATIVE_DIALOGS)
+        else:
+            answers = marked(split.answers) if settings.answer_markers else split.answers
+            self._blocks = _plan_blocks(answers, devices)
+        layout = model.layout(training=False, withhold=withhold)
+        self._loader = Loader(split, batch_size, devices, layout)
 
         def encode_answers(params: Params, answers: Answers) -> Any:
             return model.apply({"params": params}, answers, method="encode_answers")
 
-        def score(shared: tuple[Params, jax.Array], batch: Batch) -> tuple[jax.Array, jax.Array]:
-            params, vectors = shared
-            encodings: Any = model.apply({"params": params}, batch.dialogs, method="encode")
-            scores = score_options(encodings, vectors, batch.options)
-            return scores, all_ranks(scores)
+        @functools.cache
+        def scorer(rerank: bool) -> Callable[..., Any]:
+            def score(shared: tuple[Params, jax.Array | None], batch: Batch) -> Any:
+                return model.apply({"params": shared[0]}, batch, shared[1], rerank)
 
-        self._encode_answers = parallel.map_batches(encode_answers)
-        self._score = parallel.map_batches(score)
+            return parallel.map_batches(score)
 
-    def predict(self, params: Params) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The scores and the ranks [T, N] of each dialog."""
-        params = parallel.replicate(params)
-        blocks = jax.device_get([self._encode_answers(params, block) for block in self._blocks])
-        vectors = parallel.replicate(np.concatenate(blocks).reshape(-1, blocks[0].shape[-1]))
+        self._encode_answers, self._scorer = parallel.map_batches(encode_answers), scorer
+
+    def scores(self, params: Params, rerank: bool = True) -> list[np.ndarray]:
+        """Those after each stage, [dialogs, T, N]."""
+        params, vectors = parallel.replicate(params), None
+        if self._blocks:
+            blocks = jax.device_get([self._encode_answers(params, block) for block in self._blocks])
+            vectors = parallel.replicate(np.concatenate(blocks).reshape(-1, blocks[0].shape[-1]))
         batches = progress(self._loader.in_order(), "evaluating", self._loader.steps_per_epoch)
-        shape = -1, self._split.rounds, self._split.candidates
+        parts = []
         for dialogs, batch in batches:
-            outputs = jax.device_get(self._score((params, vectors), batch))
-            scores, ranks = (output.reshape(shape)[:dialogs] for output in outputs)
-            if np.isnan(scores).any():
+            stages = jax.device_get(self._scorer(rerank)((params, vectors), batch))
+            parts.append([scores.reshape(self._shape)[:dialogs] for scores in stages])
+            if np.isnan(stages).any():
                 raise FloatingPointError("the model's scores are not finite")
-            yield from zip(scores, ranks, strict=True)
-
-    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[np.ndarray]]:
-        """The metrics, and the ranks behind them."""
-        ranks = [ranks for _, ranks in self.predict(params)]
-        return dialog_metrics(self.dialogs, ranks) | generated_label(self._split.generated), ranks
+        return [np.concatenate(stage) for stage in zip(*parts, strict=True)]
 
 
 def _plan_blocks(answers: np.ndarray, devices: int) -> list[Answers]:

@@ -8,23 +8,35 @@ from hast_jax.data.batch import NONE, Answers
 from hast_jax.data.prefix_tree import Array
 from hast_jax.models.attention import AdditiveAttention, masked_softmax
 from hast_jax.models.lstm import take_rows
-from hast_jax.models.sentences import SentenceEncoder
+from hast_jax.models.sentences import SentenceEncoder, last_states
+from hast_jax.settings import ModelSettings
 
 
 class CandidateEncoder(nn.Module):
-    """A one-layer LSTM and self-attention over its states (Section 3.3).
+    """An LSTM, pooled by self-attention (HAST paper, Section 3.3) or by its last state.
 
     It has no dropout, so that the loss and HAST's rollouts can share one encoding.
     """
 
-    hidden_size: int
+    settings: ModelSettings
 
     @nn.compact
     def __call__(self, answers: Answers, embeddings: jax.Array) -> jax.Array:
-        """One vector for each answer, [S, D]."""
+        """One vector for each answer, as wide as the encoder's context."""
+        settings = self.settings
+        lstm = SentenceEncoder(settings.hidden_size, settings.candidate_layers, name="lstm")
+        states = lstm(answers.tree, embeddings)
+        if settings.candidate_pooling == "attention":
+            vectors = self._attended(states[-1].hidden, answers)
+        else:
+            vectors = last_states(states, answers.tree)[-1].hidden
+        if settings.encoder == "mfb":  # f_d of the Synergistic paper's Eq. 5
+            return jnp.tanh(nn.Dense(settings.mfb_size, name="project")(vectors))
+        return vectors
+
+    def _attended(self, states: jax.Array, answers: Answers) -> jax.Array:
         tree = answers.tree
-        states = SentenceEncoder(self.hidden_size, 1, name="lstm")(tree, embeddings)[-1].hidden
-        attention = AdditiveAttention(self.hidden_size, name="attention")
+        attention = AdditiveAttention(self.settings.hidden_size, name="attention")
         logits = attention.logits(attention.key(states))
         weights = masked_softmax(take_rows(logits, tree.paths), tree.mask)
 

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.attention import Memory
 from hast_jax.models.co_attention import CoAttentionBlock, HistoryGate, Triplet
-from hast_jax.models.lstm import take_rows
+from hast_jax.models.encoding import Encoding
+from hast_jax.models.history_rows import ChangedRow, changed_rows, said_by, states_before_answers
+from hast_jax.models.lstm import LstmState, take_rows
 from hast_jax.models.regions import RegionEncoder
-from hast_jax.models.sentences import SentenceEncoder, States, rows_after
+from hast_jax.models.sentences import SentenceEncoder, States, last_states
 from hast_jax.settings import ModelSettings
 
 
@@ -39,11 +41,8 @@ class Cache(NamedTuple):
 
 
 class RolloutState(NamedTuple):
-    """The awareness, and the one history row in which a rollout departs from the dialog."""
-
     awareness: Awareness
-    row_index: jax.Array
-    row: jax.Array
+    row: ChangedRow
     row_keys: list[jax.Array]
 
 
@@ -61,46 +60,33 @@ class Hacan(nn.Module):
         self.drop = nn.Dropout(settings.dropout)
         self.fusion = nn.Dense(size)
 
-    def __call__(self, inputs: EncoderInputs, train: bool = False) -> jax.Array:
-        """Each round's encoding z [B, T, D]."""
-        return self._fuse(self._all_rounds(self._encode(inputs, train)[0]), train)
+    def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
+        encoded, question, _ = self._encode(inputs, train)
+        features, images = self._all_rounds(encoded), encoded.images[0]
+        context = self._fuse(features, train)
+        return Encoding(context, features.history, question, images.values, images.mask)
 
     # The three methods of `hast_jax.hast.rollouts.RolloutEncoder`.
 
     def cache(self, inputs: EncoderInputs) -> tuple[Cache, jax.Array]:
-        encoded, history_states = self._encode(inputs, train=False)
+        encoded, _, history_states = self._encode(inputs, train=False)
         features = self._all_rounds(encoded)
-        dialogs = inputs.dialogs
-        rows = rows_after(
-            jnp.asarray(dialogs.history.paths[:, 1:]),
-            jnp.sum(dialogs.questions.mask[:, :-1], axis=-1),
-        )
         awareness = Awareness(features.image[:, :-1], features.history[:, :-1])
-        after_question = jax.tree.map(lambda states: take_rows(states, rows), history_states)
+        after_question = states_before_answers(history_states, inputs.dialogs)
         return Cache(encoded, inputs.embeddings, awareness, after_question), self._fuse(features)
 
     def state_after(self, cache: Cache, answers: jax.Array) -> RolloutState:
-        lanes, _, rounds, _ = answers.shape
-        awareness, start = jax.tree.map(
-            lambda array: jnp.broadcast_to(array, (lanes, *array.shape)),
-            (cache.awareness, cache.after_question),
+        row = changed_rows(self.history_lstm, cache.after_question, answers, cache.embeddings)
+        awareness = Awareness(
+            *(jnp.broadcast_to(part, row.value.shape) for part in cache.awareness)
         )
-        row = self.history_lstm.extend(start, answers, cache.embeddings)[-1].hidden
-        row_index = jnp.broadcast_to(jnp.arange(1, rounds + 1), answers.shape[:-1])
-        return RolloutState(awareness, row_index, row, self._keys("history", row))
+        return RolloutState(awareness, row, self._keys("history", row.value))
 
     def step(
         self, cache: Cache, state: RolloutState, round_index: jax.Array
     ) -> tuple[jax.Array, RolloutState]:
-        def with_row(memory: Memory, key: jax.Array) -> Memory:
-            replaced = (jnp.arange(memory.mask.shape[1]) == state.row_index[:, None])[..., None]
-            return memory._replace(
-                values=jnp.where(replaced, state.row[:, None], memory.values),
-                keys=jnp.where(replaced, key[:, None], memory.keys),
-            )
-
         encoded = cache.encoded
-        histories = list(map(with_row, encoded.histories, state.row_keys))
+        histories = list(map(state.row.put_in, encoded.histories, state.row_keys))
         questions, summary = jax.tree.map(
             lambda rounds: rounds[round_index], (encoded.questions, encoded.question_summaries)
         )
@@ -111,19 +97,20 @@ class Hacan(nn.Module):
     def _keys(self, modality: str, values: jax.Array) -> list[jax.Array]:
         return [block.fca[modality].key(values) for block in self.blocks]
 
-    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, States]:
+    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, LstmState, States]:
+        """With the questions' last states, and the history LSTM's at every node."""
         dialogs, embeddings = inputs
-        regions, region_mask = self.regions(dialogs)
-        images = [Memory(regions, keys, region_mask) for keys in self._keys("image", regions)]
+        regions = self.regions(dialogs)
+        values = regions.values
+        images = [Memory(values, keys, regions.mask) for keys in self._keys("image", values)]
 
-        history = dialogs.history
-        history_states = self.history_lstm(history, embeddings, train)
-        last_words = rows_after(jnp.asarray(history.paths), jnp.sum(history.mask, axis=-1))
-        rows = take_rows(history_states[-1].hidden, last_words)
+        history_states = self.history_lstm(dialogs.history, embeddings, train)
+        rows = last_states(history_states, dialogs.history)[-1].hidden
         row_mask = jnp.asarray(dialogs.round_mask)
         histories = [Memory(rows, keys, row_mask) for keys in self._keys("history", rows)]
 
-        words = self.question_lstm(dialogs.questions, embeddings, train)[-1].hidden
+        question_states = self.question_lstm(dialogs.questions, embeddings, train)
+        words = question_states[-1].hidden
         paths = jnp.swapaxes(dialogs.questions.paths, 0, 1)
         word_mask = jnp.swapaxes(dialogs.questions.mask, 0, 1)
         questions = [
@@ -131,7 +118,8 @@ class Hacan(nn.Module):
             for keys in self._keys("question", words)
         ]
         summaries = self.blocks[0].fca["question"](questions[0])
-        return Encoded(images, histories, questions, summaries), history_states
+        question = last_states(question_states, dialogs.questions)[-1]
+        return Encoded(images, histories, questions, summaries), question, history_states
 
     def _all_rounds(self, encoded: Encoded) -> Triplet[jax.Array]:
         """The last block's outputs [B, T, D] under the true history."""
@@ -159,8 +147,7 @@ class Hacan(nn.Module):
         awareness: Awareness,
         round_index: jax.Array,
     ) -> Triplet[jax.Array]:
-        said = jnp.arange(memories.history[0].mask.shape[1]) <= round_index
-        histories = [memory._replace(mask=memory.mask & said) for memory in memories.history]
+        histories = [row._replace(mask=said_by(row.mask, round_index)) for row in memories.history]
         by_copy = list(map(Triplet, memories.image, histories, memories.question))
         if not self.settings.co_attention:
             attend, (images, history, _) = self.blocks[0].fca, by_copy[0]

@@ -26,7 +26,9 @@ def lstm_cell(gates: jax.Array, memory: jax.Array) -> LstmState:
 
 
 @jax.custom_vjp
-def tree_lstm(inputs: jax.Array, kernel: jax.Array, branches: Chunks, leaves: Chunks) -> LstmState:
+def tree_lstm(
+    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
+) -> LstmState:
     """The state [rows, D] of every node of a prefix tree.
 
     The gradient is written out because autodiff cannot reverse a loop of variable length,
@@ -35,15 +37,16 @@ def tree_lstm(inputs: jax.Array, kernel: jax.Array, branches: Chunks, leaves: Ch
     Args:
         inputs: [words, 4D] input products with the bias, indexed by `Chunks.word`.
         kernel: [D, 4D] recurrent weights.
+        given: [states, D] those that the tree continues from; usually none.
         branches: the nodes with children.
         leaves: the others.
     """
-    return _forward(inputs, kernel, branches, leaves)[0]
+    return _forward(inputs, kernel, given, branches, leaves)[0]
 
 
 def take_rows(rows: jax.Array, index: Array) -> jax.Array:
     """`rows[index]` without the bounds checks that a plan has no need of."""
-    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(rows).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class _Chunk(NamedTuple):
@@ -79,11 +82,11 @@ class _Table(NamedTuple):
 
 
 _Filled = tuple[_Table, jax.Array]
-_Saved = tuple[_Filled, jax.Array, Chunks, Chunks]
+_Saved = tuple[_Filled, jax.Array, LstmState, Chunks, Chunks]
 
 
 def _forward(
-    inputs: jax.Array, kernel: jax.Array, branches: Chunks, leaves: Chunks
+    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
 ) -> tuple[LstmState, _Saved]:
     def visit(filled: _Filled, chunk: _Chunk, has_children: bool) -> _Filled:
         table, hidden = filled
@@ -93,17 +96,22 @@ def _forward(
             table = table._replace(recurrent=chunk.write(table.recurrent, state.hidden @ kernel))
         return table, chunk.write(hidden, state.hidden)
 
-    first_leaf = 1 + branches.word.size
-    blank = jnp.zeros((first_leaf + leaves.word.size, len(kernel)), inputs.dtype)
-    filled = _Table(inputs, jnp.zeros((first_leaf, inputs.shape[1]), inputs.dtype), blank), blank
-    filled = _loop(functools.partial(visit, has_children=True), filled, branches, 1)
+    def table_of(rows: int, values: jax.Array) -> jax.Array:
+        return jnp.pad(values, [(1, rows - 1 - len(values)), (0, 0)])
+
+    first_leaf, first = 1 + branches.word.size, _first_computed(given, branches)
+    hidden, memory = (table_of(first_leaf + leaves.word.size, part) for part in given)
+    filled = _Table(inputs, table_of(first_leaf, given.hidden @ kernel), memory), hidden
+    filled = _loop(functools.partial(visit, has_children=True), filled, branches, 1, first)
     filled = _loop(functools.partial(visit, has_children=False), filled, leaves, first_leaf)
     table, hidden = filled
-    return LstmState(hidden, table.memory), (filled, kernel, branches, leaves)
+    return LstmState(hidden, table.memory), (filled, kernel, given, branches, leaves)
 
 
-def _backward(saved: _Saved, d_out: LstmState) -> tuple[jax.Array, jax.Array, None, None]:
-    (table, hidden), kernel, branches, leaves = saved
+def _backward(
+    saved: _Saved, d_out: LstmState
+) -> tuple[jax.Array, jax.Array, LstmState, None, None]:
+    (table, hidden), kernel, given, branches, leaves = saved
     first_leaf, width = len(table.recurrent), branches.word.shape[1]
 
     def pull_back(d_table: _Table, chunk: _Chunk, d_state: LstmState) -> _Table:
@@ -127,11 +135,18 @@ def _backward(saved: _Saved, d_out: LstmState) -> tuple[jax.Array, jax.Array, No
     d_table = jax.tree.map(jnp.zeros_like, table._replace(memory=table.memory[:first_leaf]))
     d_table = _loop(visit_leaves, d_table, leaves, first_leaf)
     carry = d_table, d_branches(d_table, _chunk_at(branches, branches.used - 1, 1))
-    d_table, _ = _loop(visit_branches, carry, branches, 1, reverse=True)
-    return d_table.inputs, hidden[:first_leaf].T @ d_table.recurrent, None, None
+    first = _first_computed(given, branches)
+    d_table, _ = _loop(visit_branches, carry, branches, 1, first, reverse=True)
+    unused = jnp.zeros(len(given.hidden))
+    d_given = d_branches(d_table, _Chunk(unused, unused, jnp.asarray(1)))
+    return d_table.inputs, hidden[:first_leaf].T @ d_table.recurrent, d_given, None, None
 
 
 tree_lstm.defvjp(_forward, _backward)
+
+
+def _first_computed(given: LstmState, branches: Chunks) -> int:
+    return -(-len(given.hidden) // branches.word.shape[1])
 
 
 def _chunk_at(chunks: Chunks, index: Array, first_row: int) -> _Chunk:
@@ -144,10 +159,11 @@ def _loop(
     carry: Carry,
     chunks: Chunks,
     first_row: int,
+    first_chunk: int = 0,
     reverse: bool = False,
 ) -> Carry:
     def body(count: jax.Array, carry: Carry) -> Carry:
-        index = chunks.used - 1 - count if reverse else count
+        index = chunks.used - 1 - count if reverse else first_chunk + count
         return visit(carry, _chunk_at(chunks, index, first_row))
 
-    return lax.fori_loop(0, chunks.used, body, carry)
+    return lax.fori_loop(0, chunks.used - first_chunk, body, carry)

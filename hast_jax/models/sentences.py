@@ -1,11 +1,14 @@
 """The sentence encoder that questions, history rows and candidates share."""
 
+import functools
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.data.prefix_tree import PrefixTree, chunk_width
+from hast_jax.data.prefix_tree import Array, PrefixTree, chunk_width
 from hast_jax.data.vocabulary import PAD
 from hast_jax.models.lstm import LstmState, lstm_cell, take_rows, tree_lstm
 
@@ -32,14 +35,25 @@ class SentenceEncoder(nn.Module):
         ]
         self.drop = nn.Dropout(self.dropout)
 
-    def __call__(self, tree: PrefixTree, embeddings: jax.Array, train: bool = False) -> States:
-        """Each layer's state [rows, D] at every node; `tree.paths` says which row is which."""
+    def __call__(
+        self,
+        tree: PrefixTree,
+        embeddings: jax.Array,
+        train: bool = False,
+        given: States | None = None,
+    ) -> States:
+        """Each layer's state [rows, D] at every node; `tree.paths` says which row is which.
+
+        A tree that was planned with `starts` needs them as `given` [states, D].
+        """
+        nothing = jnp.zeros((0, self.hidden_size))
+        given = given or (LstmState(nothing, nothing),) * self.layers
         inputs = take_rows(embeddings, tree.words)
         branches, leaves = tree.branches, tree.leaves
         states = []
-        for project, kernel in zip(self.input, self.recurrent, strict=True):
+        for project, kernel, start in zip(self.input, self.recurrent, given, strict=True):
             inputs = self.drop(inputs, deterministic=not train)
-            states.append(tree_lstm(project(inputs), kernel, branches, leaves))
+            states.append(tree_lstm(project(inputs), kernel, start, branches, leaves))
             # Above the first layer a node's input is its own row of the layer below.
             inputs = states[-1].hidden
             rows = jnp.arange(1, len(inputs)).reshape(-1, branches.word.shape[1])
@@ -47,47 +61,61 @@ class SentenceEncoder(nn.Module):
             leaves = leaves._replace(word=rows[len(branches.word) :])
         return tuple(states)
 
-    def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        """`states` [..., D] after reading `tokens` [..., L] too. It has no gradient.
-
-        Sentences go in chunks of like length, each only as far as its longest.
-        """
-        leading = tokens.shape[:-1]
-        tokens = tokens.reshape(-1, tokens.shape[-1])
-        order = jnp.argsort((tokens != PAD).sum(-1), descending=True)
-        width = chunk_width(len(order) // 5 + 1)
-        chunks = jnp.pad(order, (0, -len(order) % width), mode="edge").reshape(-1, width)
-        states = jax.tree.map(lambda rows: rows.reshape(len(order), -1), states)
+    def reader(self) -> Callable[[States, jax.Array], States]:
+        """A pure function from states [..., D] and an embedded word [..., E] to the next states."""
         layers = [
             (project.variables["params"], kernel)
             for project, kernel in zip(self.input, self.recurrent, strict=True)
         ]
 
-        def read_word(states: States, words: jax.Array) -> States:
-            inputs, stepped = take_rows(embeddings, words), []
+        def read(states: States, inputs: jax.Array) -> States:
+            stepped = []
             for (project, kernel), state in zip(layers, states, strict=True):
                 gates = inputs @ project["kernel"] + project["bias"] + state.hidden @ kernel
                 stepped.append(lstm_cell(gates, state.memory))
                 inputs = stepped[-1].hidden
-            ended = (words == PAD)[:, None]
-            return jax.tree.map(lambda old, new: jnp.where(ended, old, new), states, (*stepped,))
+            return tuple(stepped)
 
-        def read_chunk(members: jax.Array) -> States:
-            words = tokens[members]
-            return lax.fori_loop(
-                0,
-                (words[0] != PAD).sum(),
-                lambda position, states: read_word(states, words[:, position]),
-                jax.tree.map(lambda rows: take_rows(rows, members), states),
-            )
+        return read
 
+    def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
+        """`states` after reading `tokens` [..., L] too, for sentences chosen on the device.
+
+        Sentences go in chunks of like length, each only as far as its longest. The states are
+        broadcast to [..., D].
+        """
+        leading, read = tokens.shape[:-1], self.reader()
+        tokens = tokens.reshape(-1, tokens.shape[-1])
+        order = jnp.argsort((tokens != PAD).sum(-1), descending=True)
+        width = chunk_width(len(order))
+        chunks = jnp.pad(order, (0, -len(order) % width), mode="edge").reshape(-1, width)
+
+        def in_chunks(state: jax.Array) -> jax.Array:
+            rows = jnp.broadcast_to(state, (*leading, self.hidden_size))
+            return take_rows(rows.reshape(len(order), -1), chunks)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def read_word(states: States, word: tuple[jax.Array, jax.Array]) -> tuple[States, None]:
+            inputs, present = word
+
+            def stepped() -> States:
+                keep = functools.partial(jnp.where, present[:, None])
+                return jax.tree.map(keep, read(states, inputs), states)
+
+            return lax.cond(present[0], stepped, lambda: states), None
+
+        words = jnp.swapaxes(tokens[chunks], 1, 2)
+        inputs = jax.tree.map(in_chunks, states), (take_rows(embeddings, words), words != PAD)
+        ends = lax.map(lambda chunk: lax.scan(read_word, *chunk)[0], inputs)
         place = jnp.argsort(order).reshape(leading)
-        return jax.tree.map(
-            lambda rows: take_rows(rows.reshape(-1, self.hidden_size), place),
-            lax.map(read_chunk, chunks),
-        )
+        return jax.tree.map(lambda rows: take_rows(rows.reshape(-1, self.hidden_size), place), ends)
 
 
-def rows_after(paths: jax.Array, words: jax.Array) -> jax.Array:
-    """The row of each sentence of `paths` [..., L] after its first `words` [...] words."""
-    return jnp.take_along_axis(paths, jnp.maximum(words - 1, 0)[..., None], axis=-1)[..., 0]
+def states_after(states: States, paths: Array, words: jax.Array) -> States:
+    """The states of each sentence of `paths` [..., L] after its first `words` [...] words."""
+    rows = jnp.take_along_axis(paths, jnp.maximum(words - 1, 0)[..., None], axis=-1)[..., 0]
+    return jax.tree.map(lambda nodes: take_rows(nodes, rows), states)
+
+
+def last_states(states: States, tree: PrefixTree) -> States:
+    return states_after(states, tree.paths, tree.lengths)

@@ -17,7 +17,7 @@ from hast_jax.training.steps import TrainState
 
 
 class Checkpoints:
-    """`latest/STEP` holds what resuming needs and `best/STEP` the weights with the best val MRR.
+    """`latest/STEP` holds what resuming needs and `best/STEP` the weights with the best val score.
 
     Steps count from the start of the phase.
     """
@@ -29,18 +29,18 @@ class Checkpoints:
         """The step of the "latest" or the "best" checkpoint, or 0 if there is none."""
         folder = self.folder / kind
         steps = ocp.utils.checkpoint_steps(folder) if folder.exists() else []
-        return max(steps, key=self._best_mrr if kind == "best" else None, default=0)
+        return max(steps, key=self._best_score if kind == "best" else None, default=0)
 
     def save_latest(self, step: int, state: TrainState) -> None:
         self._save("latest", step, state._asdict(), ocp.checkpoint_managers.LatestN(2))
 
-    def save_if_best(self, step: int, params: Params, mrr: float) -> None:
+    def save_if_best(self, step: int, params: Params, score: float) -> None:
         best = self.step("best")
-        if best and self._best_mrr(best) >= mrr:
+        if best and self._best_score(best) >= score:
             return
         if best == step:  # A repeated step can score otherwise on an accelerator.
             shutil.rmtree(self.folder / "best" / str(step))
-        self._save("best", step, {"params": params}, None, mrr)
+        self._save("best", step, {"params": params}, None, score)
         for worse in set(ocp.utils.checkpoint_steps(self.folder / "best")) - {step}:
             with self._manager("best") as manager:
                 manager.delete(worse)
@@ -51,18 +51,18 @@ class Checkpoints:
     def restore_params(self, kind: str) -> Params:
         return self._restore(kind, {"params": None})["params"]
 
-    def _best_mrr(self, step: int) -> float:
-        return read_json(self.folder / "best" / str(step) / "val" / "metadata")["mrr"]
+    def _best_score(self, step: int) -> float:
+        return read_json(self.folder / "best" / str(step) / "val" / "metadata")["score"]
 
     def _save(
-        self, kind: str, step: int, items: dict[str, Any], keep: Any, mrr: float | None = None
+        self, kind: str, step: int, items: dict[str, Any], keep: Any, score: float | None = None
     ) -> None:
         items = jax.device_get(items)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
             raise FloatingPointError("the weights are not finite")
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
-        if mrr is not None:
-            parts["val"] = ocp.args.JsonSave({"mrr": mrr})
+        if score is not None:
+            parts["val"] = ocp.args.JsonSave({"score": score})
         with self._manager(kind, preservation_policy=keep, cleanup_tmp_directories=True) as manager:
             manager.save(step, args=ocp.args.Composite(**parts), force=True)
 

@@ -1,45 +1,63 @@
 """The weights that a run starts from."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
 from hast_jax.console import say
 from hast_jax.data.batch import Batch
+from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.glove import read_glove
+from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary
 from hast_jax.errors import UserError
 from hast_jax.files import local_path
 from hast_jax.models.ranker import Params, Ranker
-from hast_jax.settings import Settings, flatten
-from hast_jax.training.run_folder import RunFolder
+from hast_jax.settings import Settings
+from hast_jax.training.run_folder import RunFolder, RunRecord
+
+# Model settings that weights do not depend on.
+_ADJUSTABLE = ("dropout", "temperature", "rerank_top", "rerank_pool")
+
+
+def example_batch(model: Ranker, split: Split, indices: Indices = (0,)) -> Batch:
+    """One with all that the model needs to score it on its own."""
+    layout = dataclasses.replace(
+        model.layout(training=False), answers=not model.settings.generative
+    )
+    return make_batch(split, indices, len(indices), layout)
 
 
 def initial_params(
-    model: Ranker, settings: Settings, vocabulary: Vocabulary, example: Batch
+    model: Ranker, settings: Settings, vocabulary: Vocabulary, split: Split
 ) -> Params:
     """Those of `init_from`, or random ones with GloVe's vectors where it has them."""
-    key = jax.random.key(settings.seed)
     if settings.init_from:
-        params, _ = RunFolder(local_path(settings.init_from)).weights()
-        _require_shapes(params, jax.eval_shape(model.init, key, example)["params"], settings)
-        return params
+        source = RunFolder(local_path(settings.init_from))
+        _require_same_model(source.read(), settings, split.images.width if split.images else 0)
+        return source.weights()[0]
+    key, example = jax.random.key(settings.seed), example_batch(model, split)
     params = jax.tree.map(np.array, jax.jit(model.init)(key, example)["params"])
     if settings.data.glove:
-        vectors = read_glove(local_path(settings.data.glove), vocabulary, model.embedding_size)
+        vectors = read_glove(
+            local_path(settings.data.glove), vocabulary, settings.model.embedding_size
+        )
         params["embeddings"][list(vectors)] = list(vectors.values())
         words = len(vocabulary) - len(SPECIAL_WORDS)
         say(f"GloVe covers {len(vectors)} of {words} words ({len(vectors) / max(words, 1):.1%}).")
     return params
 
 
-def _require_shapes(params: Params, expected: Params, settings: Settings) -> None:
-    theirs, ours = (
-        {name: leaf.shape for name, leaf in flatten(tree).items()} for tree in (params, expected)
-    )
-    for name in sorted(theirs.keys() | ours.keys()):
-        if theirs.get(name) != ours.get(name):
-            raise UserError(
-                f"init_from={settings.init_from} does not fit: its weight {name} is "
-                f"{theirs.get(name, 'absent')}, here {ours.get(name, 'absent')}. "
-                "Use that run's model settings and kind of features."
-            )
+def _require_same_model(source: RunRecord, settings: Settings, feature_width: int) -> None:
+    theirs, ours = dataclasses.asdict(source.settings.model), dataclasses.asdict(settings.model)
+    differences = [
+        f"model.{key} is {theirs[key]} there and {ours[key]} here"
+        for key in ours
+        if key not in _ADJUSTABLE and theirs[key] != ours[key]
+    ]
+    if source.feature_width != feature_width:
+        widths = (width or "none" for width in (source.feature_width, feature_width))
+        differences.append("the feature width is {} there and {} here".format(*widths))
+    if differences:
+        raise UserError(f"init_from={settings.init_from} does not fit: {'; '.join(differences)}.")

@@ -10,8 +10,9 @@ from hast_jax.console import progress, say
 from hast_jax.data.loader import Loader
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
+from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.ranker import Params, Ranker
-from hast_jax.settings import PHASES, Settings
+from hast_jax.settings import PHASES, Settings, flatten
 from hast_jax.training import parallel
 from hast_jax.training.meter import Meter
 from hast_jax.training.metrics_log import MetricsLog
@@ -24,8 +25,8 @@ from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_tr
 class Trainer:
     settings: Settings
     model: Ranker
-    loader: Loader
     validator: Predictor
+    scorecard: Scorecard
     run: RunFolder
     generated: bool
 
@@ -46,6 +47,8 @@ class Trainer:
                 params = checkpoints.restore_params("latest")
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
+        if phase.dense and not done:
+            self._validate(phase, 0, state.params)
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, self.generated)
         try:
@@ -60,11 +63,13 @@ class Trainer:
             ) from error
 
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
-        settings, per_epoch = self.settings, self.loader.steps_per_epoch
+        settings, per_epoch = self.settings, phase.steps_per_epoch
         checkpoints = self.run.checkpoints(phase.name)
-        train_step = make_train_step(self.model, phase.hast)
+        train_step = make_train_step(self.model, phase.objective, settings.adam_beta2)
+        layout = phase.layout(self.model)
+        loader = Loader(phase.split, settings.batch_size, parallel.device_count(), layout)
         seed = settings.seed, PHASES.index(phase.name)
-        batches = self.loader.shuffled(seed, range(done, phase.steps))
+        batches = loader.shuffled(seed, range(done, phase.steps))
         meter = Meter()
         with progress(batches, phase.name, phase.steps, initial=done, unit="step") as bar:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
@@ -89,9 +94,19 @@ class Trainer:
         return state
 
     def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
-        metrics, _ = self.validator.evaluate(params)
-        self.run.checkpoints(phase.name).save_if_best(step, params, metrics["mrr"])
-        label = " on generated data" if self.generated else ""
-        epoch = step / self.loader.steps_per_epoch
-        say(f"{phase.name} epoch {epoch:.3g}: val MRR {metrics['mrr']:.4f}{label}")
-        return {f"val_{name}": value for name, value in metrics.items() if type(value) is float}
+        metrics, _ = self.scorecard.fill(self.validator.scores(params, phase.objective.rerank))
+        if step:
+            score = metrics["ndcg" if phase.dense and "ndcg" in metrics else "mrr"]
+            self.run.checkpoints(phase.name).save_if_best(step, params, score)
+        flat = flatten(metrics)
+        notes = [
+            *(f"{key} {flat[key]:.4f}" for key in ("mrr", "stage_one.mrr", "ndcg") if key in flat),
+            *(["on generated data"] * self.generated),
+            *(["on dialogs that it was trained on"] * ("trained_dialogs" in metrics)),
+        ]
+        say(f"{phase.name} epoch {step / phase.steps_per_epoch:.3g}: val {', '.join(notes)}")
+        return {
+            f"val_{key.replace('.', '_')}": value
+            for key, value in flat.items()
+            if type(value) is float or key == "trained_dialogs"
+        }

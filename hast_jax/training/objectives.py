@@ -1,15 +1,33 @@
-"""The losses of the two phases."""
+"""The losses of every phase."""
+
+import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from hast_jax.data.batch import NONE, Batch, EncoderInputs
+from hast_jax.data.prefix_tree import Array
 from hast_jax.evaluation.ranking import rank_of
 from hast_jax.hast.advantage import adverse_answers, history_advantage
 from hast_jax.hast.rollouts import Applied, rollout_rewards
-from hast_jax.models.candidates import score_options
+from hast_jax.models.encoding import Encoding
 from hast_jax.models.ranker import Params, Ranker
+from hast_jax.models.reranker import training_set
 from hast_jax.settings import HastSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """What a phase adds to stage one's loss. Dense labels come with the batch."""
+
+    rerank: bool = False
+    hast: HastSettings | None = None
+
+
+class StepKeys(NamedTuple):
+    dropout: jax.Array
+    sampling: jax.Array  # the same on every device
 
 
 def n_pair_loss(scores: jax.Array, targets: jax.Array) -> jax.Array:
@@ -20,25 +38,72 @@ def n_pair_loss(scores: jax.Array, targets: jax.Array) -> jax.Array:
     return jnp.where(labelled, -true[..., 0], 0.0)
 
 
+def soft_label_loss(scores: jax.Array, relevances: jax.Array) -> jax.Array:
+    """The Synergistic paper's Eq. 11 with relevances as labels; 0 where none is relevant."""
+    total = relevances.sum(axis=-1, keepdims=True)
+    log_probabilities = jax.nn.log_softmax(jnp.where(total > 0, scores, 0.0))
+    labels = relevances / jnp.where(total > 0, total, 1)
+    return -jnp.sum(labels * jnp.where(relevances > 0, log_probabilities, 0.0), axis=-1)
+
+
 def round_losses(
-    model: Ranker, params: Params, batch: Batch, key: jax.Array, hast: HastSettings | None
+    model: Ranker, params: Params, batch: Batch, keys: StepKeys, objective: Objective
 ) -> dict[str, jax.Array]:
-    """Each round's `loss` [B, T], and with HAST its two factors."""
-    bound = model.bind({"params": params}, rngs={"dropout": key})
-    scores, answer_vectors = bound(batch, train=True)
-    n_pair = n_pair_loss(scores, jnp.asarray(batch.targets))
-    if hast is None:
-        return {"loss": n_pair}
-    advantage = round_advantages(model, params, batch, answer_vectors, hast)
-    # Eq. 11-12. Both terms are multiples of -log p(true answer).
-    return {"loss": (hast.alpha + advantage) * n_pair, "n_pair": n_pair, "advantage": advantage}
+    """Each round's `loss` [B, T], and its parts where it has several."""
+    bound = model.bind({"params": params}, rngs={"dropout": keys.dropout})
+    encoding, targets = bound.encode(batch.dialogs, train=True), jnp.asarray(batch.targets)
+    if model.settings.generative:
+        assert batch.true_replies is not None
+        likelihood = bound.reply_scores(encoding, batch.true_replies, train=True)[..., 0]
+        stage_one = jnp.where(targets != NONE, -likelihood, 0.0)  # Synergistic Eq. 14
+    else:
+        assert batch.answers is not None
+        vectors = bound.encode_answers(batch.answers)
+        scores = model.option_scores(encoding.context, vectors, batch.options)
+        stage_one = _label_loss(scores, targets, batch.relevances)
+
+    loss, parts = stage_one, {}
+    if hast := objective.hast:
+        parts["advantage"] = round_advantages(model, params, batch, vectors, hast)
+        # HAST Eq. 11-12. Both terms are multiples of -log p(true answer).
+        loss *= hast.alpha + parts["advantage"]
+    if objective.rerank:
+        if batch.replies is not None:  # They only choose the set, and are too many for a gradient.
+            frozen = model.bind(jax.lax.stop_gradient({"params": params}))
+            scores = frozen.reply_scores(jax.lax.stop_gradient(encoding), batch.replies)
+        parts["stage_two_loss"] = _stage_two_loss(bound, batch, encoding, scores, keys.sampling)
+        loss += parts["stage_two_loss"]
+    return {"loss": loss, "stage_one_loss": stage_one, **parts} if parts else {"loss": loss}
+
+
+def _label_loss(scores: jax.Array, targets: jax.Array, relevances: Array | None) -> jax.Array:
+    if relevances is None:
+        return n_pair_loss(scores, targets)
+    return soft_label_loss(scores, jnp.asarray(relevances))
+
+
+def _stage_two_loss(
+    bound: Ranker, batch: Batch, encoding: Encoding, scores: jax.Array, key: jax.Array
+) -> jax.Array:
+    """Synergistic Eq. 10-11. A dialog's draw does not depend on its batch or its device."""
+
+    def draw(dialog: jax.Array, scores: jax.Array, targets: jax.Array) -> jax.Array:
+        sizes = bound.settings.rerank_top, bound.settings.rerank_pool
+        return training_set(jax.random.fold_in(key, dialog), scores, targets, *sizes)
+
+    scores, targets = jax.lax.stop_gradient(scores), jnp.maximum(batch.targets, 0)
+    chosen = jax.vmap(draw)(jnp.asarray(batch.ids), scores, targets)
+    relevances = batch.relevances
+    if relevances is not None:
+        relevances = jnp.take_along_axis(relevances, chosen, axis=-1)
+    true_first = jnp.where(batch.targets == NONE, NONE, 0)
+    return _label_loss(bound.rerank(batch, encoding, chosen, train=True), true_first, relevances)
 
 
 def round_advantages(
     model: Ranker, params: Params, batch: Batch, answer_vectors: jax.Array, hast: HastSettings
 ) -> jax.Array:
     """The mean history advantage of each round [B, T]: Algorithm 1, lines 2-8. No gradient."""
-    assert batch.answers is not None
     options, targets = jnp.asarray(batch.options), jnp.maximum(batch.targets, 0)
     rounds = targets.shape[1]
     if rounds == 1:
@@ -46,17 +111,17 @@ def round_advantages(
     answer_vectors = jax.lax.stop_gradient(answer_vectors)
 
     def reciprocal_rank(output: jax.Array, round_index: jax.Array) -> jax.Array:
-        scores = score_options(output, answer_vectors, options[:, round_index])
+        scores = model.option_scores(output, answer_vectors, options[:, round_index])
         return 1.0 / rank_of(scores, targets[:, round_index])
 
     encoder = Applied(model.encoder, params["encoder"])
     cache, outputs = encoder.cache(EncoderInputs(batch.dialogs, params["embeddings"]))
-    scores = score_options(outputs[:, :-1], answer_vectors, options[:, :-1])
+    scores = model.option_scores(outputs[:, :-1], answer_vectors, options[:, :-1])
     adverse, weights = adverse_answers(scores, targets[:, :-1], hast.top_k, hast.renormalize)
 
     # The true answer is lane 0 of the same rollout, so that nothing else sets the rewards apart.
     lanes = jnp.concatenate([targets[:, :-1, None], adverse], axis=-1)
-    answers = batch.answers.tree.tokens()[jnp.take_along_axis(options[:, :-1], lanes, axis=-1)]
+    answers = jnp.take_along_axis(batch.option_words[:, :-1], lanes[..., None], axis=2)
     rewards = rollout_rewards(encoder, cache, jnp.moveaxis(answers, 2, 0), reciprocal_rank)
 
     later = jnp.triu(jnp.ones((1, rounds - 1, rounds), bool), k=1)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hast_jax.console import say
 from hast_jax.data.preparation import SplitOrigin
 from hast_jax.data.vocabulary import Vocabulary
@@ -35,6 +37,7 @@ class RunRecord:
     origins: dict[str, SplitOrigin]
     feature_width: int  # 0 without features
     generated: bool
+    trained_dialogs: np.ndarray  # fingerprints, those of `init_from` included
 
     def require_same_settings(self, settings: Settings) -> None:
         before, now = _fixed_values(self.settings), _fixed_values(settings)
@@ -102,7 +105,8 @@ class RunFolder:
         vocabulary = Vocabulary(tuple(read_json(self.path / "vocabulary.json")))
         origins = {name: SplitOrigin.from_dict(origin) for name, origin in header["data"].items()}
         width, generated = header["feature_width"], header["generated_data"]
-        return RunRecord(settings, vocabulary, origins, width, generated)
+        trained = np.array(read_json(self.path / "trained_dialogs.json"), np.uint64)
+        return RunRecord(settings, vocabulary, origins, width, generated, trained)
 
     def write(self, record: RunRecord) -> None:
         header = {
@@ -114,6 +118,7 @@ class RunFolder:
         write_json(self.path / "run.json", header)
         write_json(self.path / "config.json", dataclasses.asdict(record.settings))
         write_json(self.path / "vocabulary.json", record.vocabulary.words, indent=0)
+        write_json(self.path / "trained_dialogs.json", record.trained_dialogs.tolist(), indent=None)
 
     def weights(self, phase: str = "", kind: str = "best") -> tuple[Params, dict[str, Any]]:
         """A phase's weights, by default the last one's, and what names them."""

@@ -1,31 +1,54 @@
-"""A recipe's phases, in steps."""
+"""A recipe's phases: what each trains, on which dialogs, and for how many steps."""
 
 import dataclasses
 
+from hast_jax.data.batch import BatchLayout
+from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.settings import PHASES, HastSettings, PhaseSettings, Settings
+from hast_jax.models.ranker import Ranker
+from hast_jax.settings import PHASES, PhaseSettings, Settings
+from hast_jax.training.objectives import Objective
 
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
     name: str
     settings: PhaseSettings
+    objective: Objective
+    split: Split
+    steps_per_epoch: int
     steps: int
     steps_before: int  # in earlier phases
 
     @property
-    def hast(self) -> HastSettings | None:
-        return self.settings if isinstance(self.settings, HastSettings) else None
+    def dense(self) -> bool:
+        return self.name == "dense"
+
+    def layout(self, model: Ranker) -> BatchLayout:
+        return model.layout(training=True, rerank=self.objective.rerank, relevances=self.dense)
 
 
-def plan_phases(settings: Settings, steps_per_epoch: int) -> list[Phase]:
+def reranks(settings: Settings, phase: str) -> bool:
+    """Whether that phase trains the re-ranker, and so whether its checkpoints have one to use."""
+    return settings.model.reranker and phase != "supervised"
+
+
+def plan_phases(settings: Settings, train: Split) -> list[Phase]:
     """Every phase in order. One with no epochs has no steps."""
     phases: list[Phase] = []
     for name in PHASES:
         phase: PhaseSettings = getattr(settings, name)
-        steps = phase.epochs * steps_per_epoch
+        split = train.subset(train.annotated()) if name == "dense" else train
+        if phase.epochs and not len(split):
+            raise UserError(
+                "Phase dense needs dense annotations, and no train dialog has any. Put "
+                "visdial_1.0_train_dense_sample.json in the source folder, or set "
+                "data.train_on_val to the share of val to fine-tune on."
+            )
+        per_epoch = -(-len(split) // settings.batch_size)
+        steps = phase.epochs * per_epoch
         steps = min(steps, settings.max_steps or steps)
-        phases.append(Phase(name, phase, steps, sum(earlier.steps for earlier in phases)))
-    if not any(phase.steps for phase in phases):
-        raise UserError("Every phase has 0 epochs, so there is nothing to train.")
+        objective = Objective(reranks(settings, name), settings.hast if name == "hast" else None)
+        before = sum(earlier.steps for earlier in phases)
+        phases.append(Phase(name, phase, objective, split, per_epoch, steps, before))
     return phases

@@ -10,14 +10,10 @@ import optax
 
 from hast_jax.data.batch import NONE, Batch
 from hast_jax.models.ranker import Params, Ranker
-from hast_jax.settings import HastSettings
 from hast_jax.training import parallel
-from hast_jax.training.objectives import round_losses
+from hast_jax.training.objectives import Objective, StepKeys, round_losses
 
 Means = dict[str, jax.Array]
-
-# The learning rate is an argument of the step, so that no schedule is compiled in.
-_ADAM = optax.scale_by_adam()
 
 
 class TrainState(NamedTuple):
@@ -35,17 +31,19 @@ class StepInputs(NamedTuple):
 
 @jax.jit
 def fresh_state(params: Params) -> TrainState:
-    return TrainState(params, _ADAM.init(params))
+    return TrainState(params, optax.scale_by_adam().init(params))
 
 
 def mean_gradients(
-    model: Ranker, params: Params, batch: Batch, key: jax.Array, hast: HastSettings | None
+    model: Ranker, params: Params, batch: Batch, key: jax.Array, objective: Objective
 ) -> tuple[Params, Means]:
     """The gradient of the loss, and `round_losses`, as means over all devices' real rounds."""
     rounds = parallel.total(jnp.sum(batch.targets != NONE))
+    dropout, sampling = jax.random.split(key)
+    keys = StepKeys(parallel.own_key(dropout), sampling)
 
     def loss(params: Params) -> tuple[jax.Array, Means]:
-        values = round_losses(model, params, batch, parallel.own_key(key), hast)
+        values = round_losses(model, params, batch, keys, objective)
         shares = {name: value.sum() / rounds for name, value in values.items()}
         return shares["loss"], shares
 
@@ -53,12 +51,15 @@ def mean_gradients(
 
 
 def make_train_step(
-    model: Ranker, hast: HastSettings | None
+    model: Ranker, objective: Objective, adam_beta2: float
 ) -> Callable[[TrainState, StepInputs, Batch], tuple[TrainState, Means]]:
+    # The learning rate is an argument of the step, so that no schedule is compiled in.
+    adam = optax.scale_by_adam(b2=adam_beta2)
+
     def train_step(state: TrainState, inputs: StepInputs, batch: Batch) -> tuple[TrainState, Means]:
         key = jax.random.fold_in(jax.random.key(inputs.seed), inputs.step)
-        gradients, means = mean_gradients(model, state.params, batch, key, hast)
-        directions, optimizer = _ADAM.update(gradients, state.optimizer)
+        gradients, means = mean_gradients(model, state.params, batch, key, objective)
+        directions, optimizer = adam.update(gradients, state.optimizer)
         params = optax.tree.add_scale(state.params, -inputs.learning_rate, directions)
         return TrainState(params, optimizer), means
 

@@ -1,0 +1,86 @@
+"""`generate`: answer every question of a split by beam search, given the true history."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from hast_jax.commands.trained_run import TrainedRun, data_labels
+from hast_jax.console import progress
+from hast_jax.data.batch import Batch
+from hast_jax.data.loader import Loader
+from hast_jax.data.split import Split
+from hast_jax.errors import UserError
+from hast_jax.evaluation.metrics import generated_label
+from hast_jax.files import write_json
+from hast_jax.models.ranker import Params
+from hast_jax.training import parallel
+
+# Beams on one device at a time; each has logits over the whole vocabulary for every round.
+BEAMS_PER_DEVICE = 128
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    if len(arguments.workdir) > 1:
+        raise UserError("generate takes one --workdir.")
+    if arguments.beam_width > BEAMS_PER_DEVICE:
+        raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
+    trained = TrainedRun.load(arguments.workdir[0], arguments)
+    if not trained.model.settings.generative:
+        raise UserError(
+            f"{trained.path} only ranks given candidates. Train with model.decoder=generative, "
+            "as the config synergistic_generative does."
+        )
+    split = trained.split
+    split = split.subset(np.arange(len(split)) < (arguments.limit or len(split)))
+    records = [
+        record
+        for index, beams in enumerate(_search(trained, split, arguments))
+        for record in _records(trained, split, index, *beams)
+    ]
+    path = trained.output_folder(arguments) / "answers.json"
+    write_json(path, records, indent=1)
+    summary = {"answers": str(path), "dialogs": len(split), "rounds": len(records)}
+    return summary | generated_label(split.generated) | data_labels(arguments) | trained.checkpoint
+
+
+def _search(
+    trained: TrainedRun, split: Split, arguments: argparse.Namespace
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Each dialog's words [T, W, L], their log-probabilities and their final scores."""
+    model, width, devices = trained.model, arguments.beam_width, parallel.device_count()
+    options = width, trained.record.settings.data.answer_length, trained.reranks
+
+    @parallel.map_batches
+    def search(params: Params, batch: Batch) -> Any:
+        return model.apply({"params": params}, batch.dialogs, *options, method="generate")
+
+    layout = model.dialogs_layout(withhold=arguments.withhold)
+    loader = Loader(split, devices * (BEAMS_PER_DEVICE // width), devices, layout)
+    params = parallel.replicate(trained.params)
+    for dialogs, batch in progress(loader.in_order(), "generating", loader.steps_per_epoch):
+        parts = jax.device_get(jax.tree.leaves(search(params, batch)))
+        by_dialog = (part.reshape(-1, split.rounds, *part.shape[3:])[:dialogs] for part in parts)
+        yield from zip(*by_dialog, strict=True)
+
+
+def _records(
+    trained: TrainedRun, split: Split, index: int, *beams: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    dialog = split.dialog(index)
+    for t, (question, words, log_probabilities, scores) in enumerate(
+        zip(dialog.questions, *beams, strict=False)
+    ):
+        answers = [
+            {
+                "text": trained.record.vocabulary.text(words[beam]),
+                "log_probability": float(log_probabilities[beam]),
+                "score": float(scores[beam]),
+            }
+            for beam in np.argsort(-scores, kind="stable")
+            if words[beam].any()
+        ]
+        place = {"image_id": dialog.image_id, "round_id": t + 1}
+        yield {**place, "question": split.question_texts[question], "answers": answers}

@@ -1,0 +1,74 @@
+"""Multi-modal factorised bilinear pooling, and attention by it (Synergistic paper, Eq. 1-4)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hast_jax.models.attention import Memory, masked_softmax
+
+
+def _inverse_root(magnitude: jax.Array) -> jax.Array:
+    """1 / sqrt, but 1 at zero, where padding would otherwise make gradients infinite."""
+    return lax.rsqrt(jnp.where(magnitude > 0, magnitude, 1))
+
+
+def pool(first: jax.Array, second: jax.Array, size: int) -> jax.Array:
+    """Eq. 1 on the factors [..., k * l] of both sides, then both normalisations: [..., l]."""
+    product = first * second
+    pooled = sum(jnp.split(product, product.shape[-1] // size, axis=-1), jnp.zeros(()))
+    magnitude = jnp.abs(pooled)
+    return pooled * _inverse_root(magnitude) * _inverse_root(magnitude.sum(-1, keepdims=True))
+
+
+class Mfb(nn.Module):
+    """MFB([guidances joined], feature).
+
+    Each guidance has its own slice of U, so one that many candidates share is projected once.
+    """
+
+    size: int
+    factors: int
+    guidances: int = 1
+
+    def setup(self) -> None:
+        width = self.factors * self.size
+        self.key = nn.Dense(width, use_bias=False)
+        self.guide = [nn.Dense(width, use_bias=False) for _ in range(self.guidances)]
+
+    def query(self, *guidances: jax.Array) -> jax.Array:
+        parts = [project(part) for project, part in zip(self.guide, guidances, strict=True)]
+        return sum(parts[1:], parts[0])
+
+    def __call__(self, feature: jax.Array, *guidances: jax.Array) -> jax.Array:
+        return pool(self.query(*guidances), self.key(feature), self.size)
+
+
+class MfbAttention(Mfb):
+    def setup(self) -> None:
+        super().setup()
+        self.score = self.param("score", nn.initializers.normal(1), (self.size,))
+
+    def __call__(self, memory: Memory, *guidances: jax.Array) -> jax.Array:  # type: ignore[override]
+        """Eq. 2-4 for guidances [B, ..., D] over items [B, I, ...], with a mask [B, ..., I]."""
+        queries = self.query(*guidances)
+        factors = len(queries), -1, self.factors, self.size
+        pairs, score = (queries.reshape(factors), memory.keys.reshape(factors)), self.score
+        # A dialog at a time and again for the gradient: the whole batch's z is half a gigabyte.
+        logits = lax.map(
+            jax.checkpoint(lambda pair: _logits(pair[0], pair[1], score), prevent_cse=False),
+            pairs,
+            batch_size=None if jax.default_backend() == "cpu" else len(queries),
+        )
+        weights = masked_softmax(logits.reshape(*queries.shape[:-1], -1), memory.mask)
+        return jnp.einsum("b...i,bid->b...d", weights, memory.values)
+
+
+def _logits(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:
+    """`pool(query, key) @ score` [J, I] for all pairs, arranged as matrix products."""
+    pooled = jnp.einsum("ljk,lki->lji", queries.transpose(2, 0, 1), keys.transpose(2, 1, 0))
+    magnitude = jnp.abs(pooled)
+    squared_length = jnp.tensordot(jnp.ones_like(score), magnitude, 1)
+    return jnp.tensordot(score, pooled * _inverse_root(magnitude), 1) * _inverse_root(
+        squared_length
+    )

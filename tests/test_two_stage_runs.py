@@ -1,0 +1,133 @@
+"""Two-stage runs, ensembles, dense fine-tuning and generation, through the command line."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.main import main
+from tests.command_line import training
+from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_json
+
+SHORT = "supervised.epochs=1", "hast.epochs=0", "joint.epochs=1"
+
+
+@pytest.fixture(scope="module")
+def generative_run(source_dir, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("generative")
+    arguments = training(workdir, source_dir, *SHORT, config="synergistic_generative")
+    assert main([str(argument) for argument in arguments]) == 0
+    return workdir
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_both_stages_are_reported_once_both_are_trained(cli, generative_run, source_dir):
+    folder = generative_run / "evaluation" / "val"
+    metrics, dialogs = read(folder / "metrics.json"), source_dir / "visdial_1.0_val.json"
+    first, final = (
+        cli.result("score", "--dialogs", dialogs, "--ranks", folder / name)
+        for name in ("stage_one_ranks.json", "ranks.json")
+    )
+    assert metrics["stage_one"] == first != final
+    assert final.items() <= metrics.items()
+    assert "stage_one" not in cli.result(
+        "evaluate", "--workdir", generative_run, "--phase", "supervised"
+    )
+
+
+def test_the_true_answers_place_changes_no_rank(cli, generative_run, source_copy, tmp_path):
+    content = read(source_copy / "visdial_1.0_val.json")
+    for dialog in content["data"]["dialogs"]:
+        last = dialog["dialog"][-1]  # Its answer is in no history.
+        last["gt_index"] = (last["gt_index"] + 1) % len(last["answer_options"])
+        last["answer"] = last["answer_options"][last["gt_index"]]
+    write_json(source_copy / "visdial_1.0_val.json", content)
+    cli.result(
+        "evaluate", "--workdir", generative_run, "--source_dir", source_copy, "--output", tmp_path
+    )
+    assert read(tmp_path / "ranks.json") == read(
+        generative_run / "evaluation" / "val" / "ranks.json"
+    )
+
+
+def test_an_ensemble_ranks_by_the_sum_of_its_members(
+    cli, generative_run, finished_run, tmp_path, monkeypatch
+):
+    seen, scores = [], Predictor.scores
+    monkeypatch.setattr(Predictor, "scores", lambda *given: seen.append(scores(*given)) or seen[-1])
+    members = "--workdir", generative_run, "--workdir", finished_run
+    metrics = cli.result("evaluate", *members, "--output", tmp_path)
+    assert [member["phase"] for member in metrics["members"]] == ["joint", "hast"]
+    (first, final), (other,) = seen
+    for name, total in (("stage_one_ranks.json", first + other), ("ranks.json", final + other)):
+        for record in read(tmp_path / name):
+            row = total[record["image_id"] - 60, record["round_id"] - 1, : len(record["ranks"])]
+            assert np.argsort(record["ranks"]).tolist() == np.argsort(-row).tolist()
+
+
+def test_members_with_different_val_files_are_refused(cli, run_copy, finished_run, source_copy):
+    write_json(source_copy / "visdial_1.0_val.json", dialog_file(IMAGE_IDS["val"], seed=9))
+    header = read(run_copy / "run.json")
+    header["data"]["val"]["source_dir"] = str(source_copy)
+    write_json(run_copy / "run.json", header)
+    assert "different dialogs" in cli.error(
+        "evaluate", "--workdir", run_copy, "--workdir", finished_run
+    )
+
+
+def test_generate_writes_answers_best_first(cli, generative_run, finished_run, tmp_path):
+    flags = "--limit", 2, "--beam_width", 3, "--output", tmp_path
+    assert cli.result("generate", "--workdir", generative_run, *flags)["rounds"] == 7
+    records, data = read(tmp_path / "answers.json"), dialog_file(IMAGE_IDS["val"], seed=1)["data"]
+    asked = [
+        data["questions"][turn["question"]] for d in data["dialogs"][:2] for turn in d["dialog"]
+    ]
+    assert [record["question"] for record in records] == asked
+    for record in records:
+        scores = [answer["score"] for answer in record["answers"]]
+        assert scores == sorted(scores, reverse=True)
+        assert len({answer["text"] for answer in record["answers"]}) == 3
+    assert "model.decoder=generative" in cli.error("generate", "--workdir", finished_run)
+
+
+def test_dense_fine_tuning_holds_out_a_part_and_marks_the_other(
+    cli, finished_run, source_dir, tmp_path
+):
+    source, workdir = tmp_path / "val only", tmp_path / "run"
+    shutil.copytree(source_dir, source, ignore=shutil.ignore_patterns("*train*"))
+    recipe = "supervised.epochs=0", "hast.epochs=0", "dense.epochs=30", "dense.learning_rate=0.02"
+    recipe += (
+        f"init_from={finished_run}",
+        "data.train_on_val=0.6",
+        "dense.decay_every=99",
+        "model.dropout=0",
+    )
+    assert "no train dialog has any" in cli.error(*training(workdir, source, *recipe))
+
+    # The relevant options are not the true answers, so only the dense labels can teach them.
+    dense = [
+        {
+            "image_id": d["image_id"],
+            "round_id": 1,
+            "gt_relevance": np.eye(OPTIONS)[d["dialog"][0]["gt_index"] - 1].tolist(),
+        }
+        for d in read(source / "visdial_1.0_val.json")["data"]["dialogs"]
+    ]
+    write_json(source / "visdial_1.0_val_dense_annotations.json", dense)
+    held_out = cli.result(*training(workdir, source, *recipe))
+    assert (held_out["dialogs"], held_out["ndcg_rounds"]) == (2, 2)
+    assert "trained_dialogs" not in held_out
+
+    evaluate = "evaluate", "--workdir", workdir
+    fitted = cli.result(*evaluate, "--split", "train", "--checkpoint", "latest")
+    assert (fitted["dialogs"], fitted["trained_dialogs"], fitted["ndcg"]) == (3, 3, 1)
+    whole = cli.result(*evaluate, "--source_dir", source)
+    assert (whole["dialogs"], whole["trained_dialogs"]) == (5, 3)
+    assert whole["held_out"].items() <= held_out.items()
+    inherited = cli.result(*evaluate, "--source_dir", source_dir, "--split", "train")
+    assert inherited["trained_dialogs"] == 11
