@@ -12,7 +12,7 @@ from hast_jax import runtime
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.loader import Loader
 from hast_jax.data.preparation import prepare_for_training
-from hast_jax.data.split import Split
+from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
@@ -25,13 +25,10 @@ from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
 
 def load_splits(settings: Settings) -> tuple[Vocabulary, Split, Split]:
-    train, val = prepare_for_training(settings.data).values()
-    vocabulary = Vocabulary.from_counts(train.dialogs.word_counts(), settings.data.min_word_count)
-    return (
-        vocabulary,
-        Split(train, vocabulary, settings.data),
-        Split(val, vocabulary, settings.data),
-    )
+    prepared = prepare_for_training(settings.data)
+    vocabulary = training_vocabulary(prepared, settings.data)
+    train, val = training_splits(prepared, vocabulary, settings.data).values()
+    return vocabulary, train, val
 
 
 def make_work(task: str, settings: Settings) -> Callable[[], int]:

@@ -1,10 +1,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
-from tests.command_line import contents
-from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_json
+from tests.command_line import contents, training
+from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_h5, write_json
 
 
 def records_of(run):
@@ -82,3 +83,28 @@ def test_a_folder_that_cannot_be_evaluated_is_named(cli, run_copy, tmp_path):
     assert "no phase warmup" in cli.error("evaluate", "--workdir", run_copy, "--phase", "warmup")
     write_json(run_copy / "run.json", {"format_version": 2})
     assert "format version 2" in cli.error("evaluate", "--workdir", run_copy)
+
+
+def test_files_that_are_named_but_absent_are_not_replaced_by_the_runs(cli, run_copy):
+    evaluate = "evaluate", "--workdir", run_copy
+    assert "no HDF5 features" in cli.error(*evaluate, "--features", run_copy / "typo.h5")
+    assert "no visdial_0.9_val.json" in cli.error(*evaluate, "--version", "0.9")
+
+
+def test_other_features_must_be_named_and_get_their_own_output(cli, run_copy, source_copy):
+    cli.result(*training(run_copy, source_copy))
+    before = contents(run_copy)
+    write_h5(
+        source_copy / "features_val.h5", image_id=IMAGE_IDS["val"], features=np.ones((5, 2, 5))
+    )
+    assert "the val features (" in cli.error("evaluate", "--workdir", run_copy)
+    cli.result("evaluate", "--workdir", run_copy, "--features", source_copy)
+    assert before.items() < contents(run_copy).items()
+
+
+def test_a_run_from_another_machine_prepares_its_data_here(cli, run_copy, source_dir, tmp_path):
+    config = json.loads((run_copy / "config.json").read_text())
+    config["data"]["data_dir"] = str(tmp_path / "their home")
+    write_json(run_copy / "config.json", config)
+    cli.result("evaluate", "--workdir", run_copy, "--source_dir", source_dir)
+    assert not (tmp_path / "their home").exists()

@@ -9,6 +9,7 @@ import pytest
 
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.preparation import prepare_for_training
+from hast_jax.data.split import training_splits, training_vocabulary
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders import origins
 from hast_jax.tfds_builders.feature_files import FeatureFile
@@ -140,3 +141,33 @@ def test_the_command_prints_only_its_result(source_dir, tmp_path):
     command = [sys.executable, "-m", "hast_jax.main", "prepare", "--config", "hacan_hast", *flags]
     summary = json.loads(subprocess.check_output(command))
     assert [summary["train"][key] for key in ("dialogs", "regions", "width")] == [11, 3, 5]
+
+
+def test_without_a_source_folder_the_features_stay_those_that_were_named(
+    prepare, source_copy, tmp_path
+):
+    other = tmp_path / "other"
+    other.mkdir()
+    for split, image_ids in IMAGE_IDS.items():
+        write_features(other / f"{split}.h5", [*image_ids, 1])
+    named = prepare(features=other)["train"].origin
+    assert prepare(source_dir="")["train"].origin == named
+    assert prepare()["train"].origin != named
+    shutil.rmtree(source_copy)
+    shutil.rmtree(other)
+    assert prepare(source_dir="", features=other)["train"].origin == named
+    with pytest.raises(UserError, match="no prepared data that fits"):
+        prepare(source_dir="", features=tmp_path / "typo")
+
+
+def test_the_held_out_part_of_val_adds_no_word_to_the_vocabulary(prepare, source_copy):
+    content = dialog_file(IMAGE_IDS["val"])
+    for dialog in content["data"]["dialogs"]:
+        dialog["caption"] = f"word{dialog['image_id']}"
+    write_json(source_copy / "visdial_1.0_val.json", content)
+    flags = ["--config.data.train_on_val=0.6", "--config.data.min_word_count=1"]
+    prepared, settings = prepare(train_on_val=0.6), load_settings("hacan_hast", flags).data
+    vocabulary = training_vocabulary(prepared, settings)
+    train = training_splits(prepared, vocabulary, settings)["train"]
+    own = {word for word in vocabulary.words if word.startswith("word")}
+    assert own == {f"word{train.dialog(index).image_id}" for index in range(3)}

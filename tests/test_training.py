@@ -8,7 +8,7 @@ import pytest
 from hast_jax.training.meter import Meter
 from hast_jax.training.run_folder import RunFolder
 from tests.command_line import contents, training
-from tests.samples import IMAGE_IDS, dialog_file, write_features, write_json
+from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_json
 
 
 def log_of(workdir):
@@ -172,3 +172,16 @@ def test_a_damaged_checkpoint_is_named_and_the_earlier_one_serves(
     shutil.rmtree(newest)
     cli.result(*training(run_copy, source_dir))
     assert_same_run(run_copy, finished_run)
+
+
+def test_a_run_without_its_latest_checkpoints_is_not_started_anew(cli, run_copy, source_dir):
+    shutil.rmtree(run_copy / "checkpoints" / "supervised" / "latest")
+    before = contents(run_copy)
+    assert "latest is gone" in cli.error(*training(run_copy, source_dir))
+    assert contents(run_copy) == before
+
+
+def test_dense_labels_may_arrive_during_a_run(cli, run_copy, source_copy):
+    dense = [{"image_id": 60, "round_id": 1, "gt_relevance": [1] * OPTIONS}]
+    write_json(source_copy / "visdial_1.0_val_dense_annotations.json", dense)
+    assert cli.result(*training(run_copy, source_copy))["ndcg"] == pytest.approx(1)

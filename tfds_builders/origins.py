@@ -15,15 +15,19 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Source files, and a digest of their content that names what is prepared from them."""
+    """Source files, and the SHA-256 of each."""
 
-    digest: str
     files: Sequence[str]
+    digests: Sequence[str]
 
     @classmethod
     def of(cls, files: Sequence[Path], data_dir: Path) -> "Origin":
-        digest = short_digest([_file_digest(path, data_dir) for path in files])
-        return cls(digest, [str(path) for path in files])
+        return cls([str(path) for path in files], [_file_digest(path, data_dir) for path in files])
+
+    @property
+    def digest(self) -> str:
+        """Names what is prepared from them."""
+        return short_digest(self.digests)
 
     @property
     def paths(self) -> list[Path]:

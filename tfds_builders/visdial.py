@@ -1,7 +1,8 @@
 """The TFDS builder for VisDial's dialogs."""
 
 import functools
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,9 +43,21 @@ class VisdialDialogs(SourceBuilder):
     def pool(self, name: str) -> TokenizedPool:
         return TokenizedPool(self.metadata[f"{name}_tokens"], self.metadata[f"{name}_offsets"])
 
-    def word_counts(self) -> dict[str, int]:
-        """Occurrences in captions, questions and true answers."""
-        return dict(zip(self.metadata["words"], self.metadata["word_counts"].tolist(), strict=True))
+    def word_counts(self, chosen: np.ndarray | None = None) -> dict[str, int]:
+        """Occurrences in captions, questions and true answers, in all dialogs or the `chosen`."""
+        words, counts = self.metadata["words"], self.metadata["word_counts"]
+        if chosen is not None:
+            records = np.flatnonzero(chosen)
+            said = _said(records, [self.dialog(int(record)) for record in records])
+            counts = sum(self.pool(name).word_counts(said[name], len(words)) for name in said)
+        return dict(zip(words, counts.tolist(), strict=True))
+
+    def fingerprints(self) -> np.ndarray:
+        """A number for each dialog that is the same in any file. An image id alone is not."""
+        pairs = zip(self.metadata["image_ids"], self.metadata["captions"], strict=True)
+        texts = (" ".join([str(image_id), *caption.lower().split()]) for image_id, caption in pairs)
+        digests = (hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts)
+        return np.frombuffer(b"".join(digests), "<u8")
 
     def _shard_iterators_per_split(self, dl_manager: object) -> dict[str, Any]:
         say(f"Preparing {' and '.join(self.origin.files)}")
@@ -68,28 +81,30 @@ class VisdialDialogs(SourceBuilder):
         return {self.SPLIT: [functools.partial(shard, start) for start in starts]}
 
 
+def _said(captions: np.ndarray, dialogs: list[Dialog]) -> dict[str, np.ndarray]:
+    """The entries of each pool that those dialogs say, with repeats."""
+    answers = np.concatenate([dialog.answers for dialog in dialogs])
+    questions = np.concatenate([dialog.questions for dialog in dialogs])
+    return {"captions": captions, "questions": questions, "answers": answers[answers != NONE]}
+
+
 def _tokenized_pools(source: DialogFile) -> dict[str, Any]:
-    asked = np.concatenate([dialog.questions for dialog in source.dialogs])
-    answered = np.concatenate([dialog.answers for dialog in source.dialogs])
-    offered = [dialog.options for dialog in source.dialogs]
-    pools: dict[str, tuple[list[str], Callable[[str], list[str]], np.ndarray, list[np.ndarray]]] = {
-        "captions": (source.captions, tokenize, np.arange(len(source.captions)), []),
-        "questions": (source.questions, tokenize_question, asked, []),
-        "answers": (source.answers, tokenize, answered[answered != NONE], offered),
-    }
+    said = _said(np.arange(len(source.dialogs)), source.dialogs)
     words: dict[str, int] = {}
     metadata: dict[str, Any] = {}
-    counted = []
-    for name, (texts, split_words, said, also_needed) in pools.items():
+    pools = {}
+    for name in said:
+        texts = getattr(source, name)
         # A file cut from a larger one keeps pools that it barely uses. The spare slot is NONE's.
         needed = np.zeros(len(texts) + 1, bool)
-        for indices in (said, *also_needed):
-            needed[indices] = True
+        needed[said[name]] = True
+        if name == "answers":
+            for dialog in source.dialogs:
+                needed[dialog.options] = True
+        split_words = tokenize_question if name == "questions" else tokenize
         entries = enumerate(progress(texts, desc=f"tokenising {name}"))
-        pool = TokenizedPool.of(
-            (split_words(text) if needed[i] else [] for i, text in entries), words
-        )
+        sentences = (split_words(text) if needed[index] else [] for index, text in entries)
+        pool = pools[name] = TokenizedPool.of(sentences, words)
         metadata |= {name: texts, f"{name}_tokens": pool.tokens, f"{name}_offsets": pool.offsets}
-        counted.append((pool, said))
-    counts = sum(pool.word_counts(said, len(words)) for pool, said in counted)
+    counts = sum(pools[name].word_counts(said[name], len(words)) for name in said)
     return {**metadata, "words": list(words), "word_counts": counts}

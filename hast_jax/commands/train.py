@@ -9,9 +9,8 @@ import numpy as np
 
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
-from hast_jax.data.preparation import PreparedSplit, data_folder, prepare_for_training
-from hast_jax.data.split import Split, training_splits
-from hast_jax.data.vocabulary import Vocabulary
+from hast_jax.data.preparation import data_folder, prepare_for_training
+from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
@@ -35,7 +34,7 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     """Returns the val metrics. Every check comes before the first write to the run folder."""
     record, phases, val = _plan_run(settings, run)
     settings, vocabulary = record.settings, record.vocabulary
-    _require_no_shorter(phases, run)
+    _require_continuable(phases, run)
 
     model = build_ranker(settings.model, len(vocabulary))
     first = next(phase for phase in phases if phase.steps)
@@ -71,10 +70,10 @@ def _plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase
     prepared = prepare_for_training(settings.data, inherited.origins if inherited else None)
     origins = {name: split.origin for name, split in prepared.items()}
     if earlier:
-        with located(refusal):
+        with located(f"{refusal}, so use a new --workdir or the old files"):
             earlier.require_same_data(origins)
     first = next(iter(prepared.values()))
-    vocabulary = inherited.vocabulary if inherited else _vocabulary(first, settings)
+    vocabulary = inherited.vocabulary if inherited else training_vocabulary(prepared, settings.data)
     splits = training_splits(prepared, vocabulary, settings.data)
     phases = plan_phases(settings, splits["train"])
 
@@ -91,10 +90,6 @@ def _plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase
     return record, phases, splits["val"]
 
 
-def _vocabulary(split: PreparedSplit, settings: Settings) -> Vocabulary:
-    return Vocabulary.from_counts(split.dialogs.word_counts(), settings.data.min_word_count)
-
-
 def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Settings:
     """So that the saved config means the same from any folder."""
 
@@ -102,20 +97,33 @@ def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Setti
         return path if path.lower() in ("", "auto", "none") else str(local_path(path))
 
     data = settings.data
+    if earlier and not data.data_dir:
+        data = dataclasses.replace(data, data_dir=earlier.data_dir)
     data = dataclasses.replace(
         data,
         source_dir=absolute(data.source_dir),
-        data_dir=str(data_folder(earlier.settings.data if earlier and not data.data_dir else data)),
+        data_dir=str(data_folder(data)),
         features=absolute(data.features),
         glove=absolute(data.glove),
     )
     return dataclasses.replace(settings, data=data, init_from=absolute(settings.init_from))
 
 
-def _require_no_shorter(phases: list[Phase], run: RunFolder) -> None:
+def _require_continuable(phases: list[Phase], run: RunFolder) -> None:
     for phase in phases:
         checkpoints = run.checkpoints(phase.name)
-        done = max(checkpoints.step("latest"), checkpoints.step("best"))
+        latest, best = checkpoints.step("latest"), checkpoints.step("best")
+        # A run that broke off at its first validation has a best and no latest, and may restart.
+        if (
+            best
+            and not latest
+            and (best > phase.steps_per_epoch or run.trained_phases()[-1] != phase.name)
+        ):
+            raise UserError(
+                f"Cannot resume {run.path}: {checkpoints.folder / 'latest'} is gone. "
+                "Start a new --workdir with init_from."
+            )
+        done = max(latest, best)
         if done > phase.steps:
             raise UserError(
                 f"Cannot resume {run.path}: phase {phase.name} has run {done} steps, but "

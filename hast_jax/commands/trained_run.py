@@ -11,6 +11,7 @@ from hast_jax.errors import UserError
 from hast_jax.files import local_path
 from hast_jax.models.ranker import Params, Ranker, build_ranker
 from hast_jax.settings import DataSettings
+from hast_jax.tfds_builders.records import located
 from hast_jax.training.run_folder import RunFolder, RunRecord
 from hast_jax.training.schedule import reranks
 
@@ -32,9 +33,13 @@ class TrainedRun:
         params, checkpoint = folder.weights(arguments.phase, arguments.checkpoint)
         model = build_ranker(record.settings.model, len(record.vocabulary))
 
-        data = _data_settings(record.settings.data, arguments)
+        data = _data_settings(record, arguments)
         part_of_val = data.train_on_val and not arguments.source_dir and arguments.split != "test"
-        prepared = prepare_split(data, "val" if part_of_val else arguments.split, record.origins)
+        name = "val" if part_of_val else arguments.split
+        prepared = prepare_split(data, name, record.origins)
+        if name in record.origins and not _names_data(arguments):
+            with located(f"Cannot evaluate {folder.path} without --source_dir"):
+                record.require_same_data({name: prepared.origin})
         require_width(prepared, record.feature_width, "the run's")
         if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
             raise UserError(f"{folder.path} was trained on v1.0, which contains all of v0.9.")
@@ -52,10 +57,11 @@ class TrainedRun:
         """Evaluations of different things get different folders."""
         if arguments.output:
             return local_path(arguments.output)
+        own = self.origin.digest in (origin.digest for origin in self.record.origins.values())
         parts = [
             arguments.split,
             arguments.source_dir and local_path(arguments.source_dir).name,
-            arguments.version,
+            self.origin.digest[:6] if _names_data(arguments) and not own else "",
             arguments.phase,
             arguments.checkpoint == "latest" and "latest",
             arguments.withhold and f"without_{arguments.withhold}",
@@ -64,16 +70,21 @@ class TrainedRun:
         return self.path / "evaluation" / "_".join(filter(None, parts))
 
 
+def _names_data(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.source_dir or arguments.features or arguments.version)
+
+
 def data_labels(arguments: argparse.Namespace) -> dict[str, str]:
     withheld = {"withheld": arguments.withhold} if arguments.withhold else {}
     return {"split": arguments.split, **withheld}
 
 
-def _data_settings(trained: DataSettings, arguments: argparse.Namespace) -> DataSettings:
+def _data_settings(record: RunRecord, arguments: argparse.Namespace) -> DataSettings:
+    trained = record.settings.data
     data = dataclasses.replace(
         trained,
         source_dir=arguments.source_dir,
-        data_dir=arguments.data_dir or trained.data_dir,
+        data_dir=arguments.data_dir or record.data_dir,
         features=arguments.features or trained.features,
         version=arguments.version or trained.version,
         generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,

@@ -23,11 +23,16 @@ class SplitOrigin:
     version: str
     dialogs: Origin
     features: Origin | None
+    features_place: str  # the file, folder or pattern that named them
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "SplitOrigin":
         features = Origin(**values["features"]) if values["features"] else None
-        return cls(values["source_dir"], values["version"], Origin(**values["dialogs"]), features)
+        return cls(**{**values, "dialogs": Origin(**values["dialogs"]), "features": features})
+
+    @property
+    def digest(self) -> str:
+        return short_digest([self.dialogs.digest, self.features and self.features.digest])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,12 +51,14 @@ def prepare_split(
 ) -> PreparedSplit:
     """Prepares a split from the source files as they are now.
 
-    With no `source_dir` set, the folder is that of `known`, and where its files are gone
-    the data once prepared from them stands in.
+    With no `source_dir` set, the folder and the features are those of `known`, and where
+    their files are gone the data once prepared from them stands in.
     """
     data_dir = data_folder(settings)
-    earlier = None if settings.source_dir else known.get(split)
+    known = {} if settings.source_dir else known
     folder, version = _source_folder(settings, known)
+    place = _features_place(settings, folder, known)
+    earlier = known.get(split)
 
     def opened(builder: Any, error: MissingFileError, origin: Origin | None) -> Any:
         if origin and (prepared := builder(origin, data_dir)).is_prepared():
@@ -62,21 +69,23 @@ def prepare_split(
         version, files = sources.dialog_files(folder, version, split)
         dialogs = VisdialDialogs(Origin.of(files, data_dir), data_dir)
     except MissingFileError as error:
-        dialogs = opened(VisdialDialogs, error, earlier.dialogs if earlier else None)
+        origin = earlier.dialogs if earlier and earlier.version == version else None
+        dialogs = opened(VisdialDialogs, error, origin)
     dialogs.prepare()
 
     images = None
     if settings.has_features:
         image_ids = dialogs.metadata["image_ids"]
         try:
-            files = sources.feature_files(settings.features, folder, version, split, image_ids)
+            files = sources.feature_files(place, version, split, image_ids)
             images = ImageFeatures(Origin.of(files, data_dir), data_dir)
         except MissingFileError as error:
-            images = opened(ImageFeatures, error, earlier.features if earlier else None)
+            origin = earlier.features if earlier and earlier.features_place == str(place) else None
+            images = opened(ImageFeatures, error, origin)
         images.prepare()
         images.rows_of(image_ids)
-    origin = SplitOrigin(str(folder), version, dialogs.origin, images.origin if images else None)
-    return PreparedSplit(origin, dialogs, images)
+    origins = dialogs.origin, images.origin if images else None
+    return PreparedSplit(SplitOrigin(str(folder), version, *origins, str(place)), dialogs, images)
 
 
 def prepare_for_training(
@@ -100,7 +109,12 @@ def prepare_for_training(
         raise UserError(f"Train and val in {train.origin.source_dir} are of different versions.")
     require_width(val, train.images.width if train.images else 0, "train's")
     if settings.source_dir and not train.dialogs.metadata["generated"]:
-        key = [train.origin.source_dir, train.origin.version, settings.features]
+        key = [
+            train.origin.source_dir,
+            train.origin.version,
+            train.origin.features_place,
+            settings.has_features,
+        ]
         entry = {name: dataclasses.asdict(split.origin) for name, split in splits.items()}
         path = _catalogue(settings) / f"{short_digest(key)}.json"
         if not path.exists() or read_json(path) != entry:
@@ -126,6 +140,12 @@ def _source_folder(settings: DataSettings, known: Mapping[str, SplitOrigin]) -> 
     return Path(val.source_dir), val.version if settings.version == "auto" else settings.version
 
 
+def _features_place(settings: DataSettings, folder: Path, known: Mapping[str, SplitOrigin]) -> Path:
+    if settings.has_features and settings.features != "auto":
+        return local_path(settings.features)
+    return Path(known["val"].features_place) if known else folder
+
+
 def _catalogue(settings: DataSettings) -> Path:
     return data_folder(settings) / "hast_jax" / "catalogue"
 
@@ -135,14 +155,12 @@ def _only_catalogue_entry(settings: DataSettings) -> dict[str, SplitOrigin]:
     for path in sorted(_catalogue(settings).glob("*.json")):
         entry = {name: SplitOrigin.from_dict(origin) for name, origin in read_json(path).items()}
         train = entry["train"]
-        features = settings.has_features and train.features
-        if settings.version in ("auto", train.version) and bool(features) == settings.has_features:
-            content = (
-                train.dialogs.digest,
-                entry["val"].dialogs.digest,
-                features and features.digest,
-            )
-            entries[content] = entry
+        if (
+            settings.version in ("auto", train.version)
+            and bool(train.features) == settings.has_features
+            and _features_place(settings, Path(), entry) == Path(train.features_place)
+        ):
+            entries[train.digest, entry["val"].digest] = entry
     if len(entries) == 1:
         return next(iter(entries.values()))
     folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.files import local_path
 from hast_jax.settings import VERSIONS
 from hast_jax.tfds_builders.feature_files import FeatureFile, split_label
 from hast_jax.tfds_builders.image_features import require_images
@@ -36,16 +35,13 @@ def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path
     return version, [path, *dense]
 
 
-def feature_files(
-    features: str, folder: Path, version: str, split: str, image_ids: np.ndarray
-) -> list[Path]:
-    """The files, among those that the setting `features` names, that hold the split's images.
+def feature_files(place: Path, version: str, split: str, image_ids: np.ndarray) -> list[Path]:
+    """The files, among those of a folder or pattern, that hold the split's images.
 
     An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr
     photos. So a file marked for another split is never used, except that v0.9 val lies
     inside v1.0 train.
     """
-    place = folder if features == "auto" else local_path(features)
     if place.is_dir():
         paths = [path for path in place.iterdir() if path.suffix.lower() in (".h5", ".hdf5")]
     else:

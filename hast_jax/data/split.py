@@ -1,7 +1,6 @@
 """A prepared split, seen through a run's vocabulary and length caps."""
 
 import copy
-import hashlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -57,11 +56,7 @@ class Split:
         return self._dialogs.metadata["annotated"][self._records]
 
     def fingerprints(self) -> np.ndarray:
-        """A number for each dialog that is the same in any file. An image id alone is not."""
-        ids, captions = (self._dialogs.metadata[key] for key in ("image_ids", "captions"))
-        texts = (" ".join([str(ids[n]), *captions[n].lower().split()]) for n in self._records)
-        digests = (hashlib.sha256(ascii(text).encode()).digest()[:8] for text in texts)
-        return np.frombuffer(b"".join(digests), "<u8")
+        return self._dialogs.fingerprints()[self._records]
 
     def subset(self, chosen: np.ndarray) -> "Split":
         """The dialogs where `chosen` is true."""
@@ -78,11 +73,25 @@ def training_splits(
     splits = {name: Split(split, vocabulary, settings) for name, split in prepared.items()}
     if not settings.train_on_val:
         return splits
-    whole = splits["val"]
-    # By fingerprint, so that the parts are the same for every seed and file order.
-    place = whole.fingerprints().argsort().argsort()
-    trains = place < max(round(settings.train_on_val * len(whole)), 1)
+    whole, trains = splits["val"], _training_part(prepared["val"], settings.train_on_val)
     return {"train": whole.subset(trains), "val": whole if trains.all() else whole.subset(~trains)}
+
+
+def training_vocabulary(
+    prepared: Mapping[str, PreparedSplit], settings: DataSettings
+) -> Vocabulary:
+    if settings.train_on_val:
+        val = prepared["val"]
+        counts = val.dialogs.word_counts(_training_part(val, settings.train_on_val))
+    else:
+        counts = prepared["train"].dialogs.word_counts()
+    return Vocabulary.from_counts(counts, settings.min_word_count)
+
+
+def _training_part(split: PreparedSplit, share: float) -> np.ndarray:
+    """By fingerprint, so that it is the same for every seed and file order."""
+    place = split.dialogs.fingerprints().argsort().argsort()
+    return place < max(round(share * len(place)), 1)
 
 
 def _table(pool: TokenizedPool, ids: np.ndarray, cap: int) -> np.ndarray:

@@ -36,6 +36,8 @@ def initial_params(
     if settings.init_from:
         source = RunFolder(local_path(settings.init_from))
         _require_same_model(source.read(), settings, split.images.width if split.images else 0)
+        if settings.data.glove:
+            say("The embeddings come from init_from, so data.glove is not read.")
         return source.weights()[0]
     key, example = jax.random.key(settings.seed), example_batch(model, split)
     params = jax.tree.map(np.array, jax.jit(model.init)(key, example)["params"])

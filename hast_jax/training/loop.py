@@ -96,7 +96,8 @@ class Trainer:
     def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
         metrics, _ = self.scorecard.fill(self.validator.scores(params, phase.objective.rerank))
         if step:
-            score = metrics["ndcg" if phase.dense and "ndcg" in metrics else "mrr"]
+            # Dense labels cost MRR, so with no NDCG to go by the last step is best.
+            score = metrics.get("ndcg", step) if phase.dense else metrics["mrr"]
             self.run.checkpoints(phase.name).save_if_best(step, params, score)
         flat = flatten(metrics)
         notes = [

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,11 @@ class RunRecord:
     generated: bool
     trained_dialogs: np.ndarray  # fingerprints, those of `init_from` included
 
+    @property
+    def data_dir(self) -> str:
+        """The run's, or nothing on a machine that lacks it."""
+        return self.settings.data.data_dir if os.path.isdir(self.settings.data.data_dir) else ""
+
     def require_same_settings(self, settings: Settings) -> None:
         before, now = _fixed_values(self.settings), _fixed_values(settings)
         changes = [
@@ -55,10 +61,11 @@ class RunRecord:
     def require_same_data(self, origins: dict[str, SplitOrigin]) -> None:
         for split, part in itertools.product(origins, ("dialogs", "features")):
             before, now = getattr(self.origins[split], part), getattr(origins[split], part)
-            if before and before.digest != now.digest:
+            gained_dense_labels = part == "dialogs" and before.digests == now.digests[:1]
+            if before and before.digests != now.digests and not gained_dense_labels:
                 raise UserError(
                     f"the {split} {part} ({', '.join(now.files)}) differ from those that it "
-                    "started with. Restore them, or use a new --workdir."
+                    "started with."
                 )
 
 

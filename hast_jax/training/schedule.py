@@ -42,8 +42,8 @@ def plan_phases(settings: Settings, train: Split) -> list[Phase]:
         if phase.epochs and not len(split):
             raise UserError(
                 "Phase dense needs dense annotations, and no train dialog has any. Put "
-                "visdial_1.0_train_dense_sample.json in the source folder, or set "
-                "data.train_on_val to the share of val to fine-tune on."
+                "visdial_1.0_train_dense_sample.json in the source folder, or start a run "
+                "with init_from and with data.train_on_val, the share of val to fine-tune on."
             )
         per_epoch = -(-len(split) // settings.batch_size)
         steps = phase.epochs * per_epoch
