@@ -17,7 +17,7 @@ demo: install
 	$(HAST_JAX) evaluate --workdir runs/demo --withhold image
 
 test: install
-	$(VENV)/bin/python -m pytest
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.data.prefix_tree import PrefixTree
+from hast_jax.data.prefix_tree import Array, PrefixTree
 from hast_jax.models.beam_search import Beams, beam_search
 from hast_jax.models.encoding import Encoding
 from hast_jax.models.lstm import take_rows
@@ -53,7 +53,9 @@ class Generator(nn.Module):
             return fused, jax.nn.logsumexp(logits, axis=-1)
 
         branches = slice(replies.first_leaf)
-        fused, normalizers = _in_chunks(predict, hidden[branches], round_of[branches])
+        # Skipping the plan's padding pays only where there is no gradient to keep inputs for.
+        used = None if train else 1 + replies.branches.used * replies.branches.word.shape[1]
+        fused, normalizers = _in_chunks(predict, hidden[branches], round_of[branches], used=used)
 
         def log_probability(word: jax.Array, parent: jax.Array) -> jax.Array:
             logit = jnp.vecdot(take_rows(fused, parent), take_rows(self.word_vectors, word))
@@ -88,8 +90,8 @@ class Generator(nn.Module):
         return fused, fused @ self.word_vectors.T + self.word_biases
 
 
-def _in_chunks(function: Callable[..., Any], *arrays: jax.Array) -> Any:
-    """`function(*arrays)`, over NODES_PER_CHUNK rows at a time. The results have spare rows."""
+def _in_chunks(function: Callable[..., Any], *arrays: jax.Array, used: Array | None = None) -> Any:
+    """`function(*arrays)`, a chunk at a time, as far as row `used`. The results have spare rows."""
     size = min(NODES_PER_CHUNK, len(arrays[0]))
     chunks = [
         jnp.pad(rows, [(0, -len(rows) % size)] + [(0, 0)] * (rows.ndim - 1)).reshape(
@@ -97,5 +99,13 @@ def _in_chunks(function: Callable[..., Any], *arrays: jax.Array) -> Any:
         )
         for rows in arrays
     ]
-    results = lax.map(lambda chunk: function(*chunk), chunks)
+
+    def apply(numbered: tuple[jax.Array, list[jax.Array]]) -> Any:
+        index, chunk = numbered
+        if used is None:
+            return function(*chunk)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *chunk))
+        return lax.cond(index * size < used, lambda: function(*chunk), lambda: zeros)
+
+    results = lax.map(apply, (jnp.arange(len(chunks[0])), chunks))
     return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:]), results)

@@ -104,9 +104,13 @@ class SentenceEncoder(nn.Module):
 
             return lax.cond(present[0], stepped, lambda: states), None
 
-        words = jnp.swapaxes(tokens[chunks], 1, 2)
-        inputs = jax.tree.map(in_chunks, states), (take_rows(embeddings, words), words != PAD)
-        ends = lax.map(lambda chunk: lax.scan(read_word, *chunk)[0], inputs)
+        # Recomputed for the gradient too: the states at every word would take gigabytes.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def read_chunk(chunk: tuple[States, jax.Array]) -> States:
+            states, words = chunk
+            return lax.scan(read_word, states, (take_rows(embeddings, words.T), words.T != PAD))[0]
+
+        ends = lax.map(read_chunk, (jax.tree.map(in_chunks, states), tokens[chunks]))
         place = jnp.argsort(order).reshape(leading)
         return jax.tree.map(lambda rows: take_rows(rows.reshape(-1, self.hidden_size), place), ends)
 
