@@ -35,7 +35,9 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
         return json.loads(content, object_hook=object_hook)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is cut off, or not UTF-8 ({error}).") from error
-    except (ValueError, RecursionError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is cut off, or not valid JSON ({error}).") from error
+    except (EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise cut_off(path, error) from error
 
 
