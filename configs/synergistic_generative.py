@@ -15,5 +15,7 @@ from hast_jax.configs._base import with_variants
 def get_config(variant: str = "") -> ConfigDict:
     config = synergistic.get_config()
     config.model.update(decoder="generative", rerank_top=30)
-    small = {"model": {"rerank_top": 10}, "supervised": {"epochs": 3}, "joint": {"epochs": 1}}
-    return with_variants(config, variant, **small)
+    joint = {"epochs": 1, "learning_rate": 2e-3}
+    return with_variants(
+        config, variant, model={"rerank_top": 10}, supervised={"epochs": 3}, joint=joint
+    )
