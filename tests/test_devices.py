@@ -1,6 +1,5 @@
 """The number of devices is fixed when JAX starts, so each side runs in a process of its own."""
 
-import dataclasses
 import os
 import subprocess
 import sys
@@ -19,22 +18,31 @@ from hast_jax.training.steps import mean_gradients
 from tests.samples import Sample
 
 
+def gradients(sample, model, params, objective):
+    # Five dialogs of unequal length over four devices: 2, 2, 1 and none.
+    loader = Loader(sample.split, 8, parallel.device_count(), model.layout(training=True))
+    step = parallel.map_update(
+        lambda params, key, batch: mean_gradients(model, params, batch, key, objective)
+    )
+    gradients, means = jax.device_get(step(params, jax.random.key(0), loader.batch(range(5))))
+    return {"gradients": gradients, "means": means}
+
+
 def compute(source_dir):
     sample = Sample(source_dir)
-    model, devices = sample.model("hacan_synergistic"), parallel.device_count()
+    model, two_stages = sample.model(), sample.model("synergistic")
     params = sample.params(model)
-    # Five dialogs of unequal length over four devices: 2, 2, 1 and none.
-    batch = Loader(sample.split, 8, devices, model.layout(training=True)).batch(range(5))
-    hast = dataclasses.replace(sample.settings.hast, top_k=2)
-
-    def both_phases(params, key, batch):
-        phases = {"supervised": Objective(), "hast": Objective(rerank=True, hast=hast)}
-        results = {name: mean_gradients(model, params, batch, key, phases[name]) for name in phases}
-        return {name: {"gradients": g, "means": means} for name, (g, means) in results.items()}
-
-    results = parallel.map_update(both_phases)(params, jax.random.key(0), batch)
-    scores = Predictor(model, sample.split, 6).scores(params)
-    return {**flatten(results), "scores": np.stack(scores), "devices": devices}
+    results = {
+        "devices": parallel.device_count(),
+        "scores": Predictor(model, sample.split, 6).scores(params)[0],
+        "supervised": gradients(sample, model, params, Objective()),
+        "hast": gradients(sample, model, params, Objective(hast=sample.settings.hast)),
+    }
+    # The slope of MFB's square root near zero magnifies float32's rounding to 1e-4.
+    params = jax.tree.map(np.float64, sample.params(two_stages))
+    with jax.enable_x64():
+        results["joint"] = gradients(sample, two_stages, params, Objective(rerank=True))
+    return flatten(results)
 
 
 def test_four_devices_give_one_devices_loss_gradients_and_scores(source_dir, sample, tmp_path):

@@ -24,6 +24,9 @@ def build(sample, name, **changes):
     if name in ("hacan_hast", "hciae_hast"):
         # A stronger history, so that tampering moves ranks as it does in a trained model.
         params["encoder"]["fusion"]["kernel"][8:16] *= 10
+    if name == "synergistic":
+        params["encoder"]["fusion"]["guide_1"]["kernel"] *= 10
+        params["embeddings"] *= 4
     return model, params
 
 
@@ -38,7 +41,7 @@ def advantages_of(model, params, batch, hast):
         ("hacan_hast", {}, 5, False),
         ("hacan_hast", {"share_blocks": False}, 99, True),
         ("hciae_hast", {}, 3, True),
-        ("synergistic", {"reranker": False}, 3, True),
+        ("synergistic", {"reranker": False}, 8, True),
         ("late_fusion", {}, 3, True),
         ("recurrent", {}, 2, True),
         ("recurrent", {}, 99, False),
