@@ -70,11 +70,10 @@ def test_an_ensemble_ranks_by_the_sum_of_its_members(
             assert np.argsort(record["ranks"]).tolist() == np.argsort(-row).tolist()
 
 
-def test_members_with_different_val_files_are_refused(cli, run_copy, finished_run, source_copy):
-    write_json(source_copy / "visdial_1.0_val.json", dialog_file(IMAGE_IDS["val"], seed=9))
-    header = read(run_copy / "run.json")
-    header["data"]["val"]["source_dir"] = str(source_copy)
-    write_json(run_copy / "run.json", header)
+def test_members_with_different_val_dialogs_are_refused(cli, run_copy, finished_run):
+    config = read(run_copy / "config.json")
+    config["data"]["train_on_val"] = 0.6
+    write_json(run_copy / "config.json", config)
     assert "different dialogs" in cli.error(
         "evaluate", "--workdir", run_copy, "--workdir", finished_run
     )
