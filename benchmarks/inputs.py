@@ -40,15 +40,18 @@ def write_starter_dialogs(split: Split, count: int, vocabulary_size: int, path: 
 def _starter_example(split: Split, index: int) -> dict[str, np.ndarray]:
     dialog = split.dialog(index)
     questions = split.questions[dialog.questions]
-    answers = split.answers[split.answer_row[dialog.answers]]
-    said, history = split.captions[index], np.zeros((len(questions), STARTER_HISTORY), np.int64)
+    answers = split.answer_words(dialog.answers)
+    said, history = (
+        split.captions(np.array([index]))[0],
+        np.zeros((len(questions), STARTER_HISTORY), np.int64),
+    )
     for row, question, answer in zip(history, questions, answers, strict=True):
         words = said[said != PAD][:STARTER_HISTORY]
         row[: len(words)] = words
         said = np.concatenate([words, question, answer, [END]])
 
     example = {"hist": history}
-    options = split.answers[split.answer_row[dialog.options]]
+    options = split.answer_words(dialog.options)
     for key, tokens in (("ques", questions), ("opt", options)):
         example[key] = np.zeros((*tokens.shape[:-1], STARTER_SENTENCE), np.int64)
         example[key][..., : tokens.shape[-1]] = tokens

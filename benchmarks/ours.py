@@ -16,7 +16,7 @@ from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.models.ranker import build_ranker
+from hast_jax.models.building import build_model
 from hast_jax.settings import Settings
 from hast_jax.training import parallel
 from hast_jax.training.initialization import initial_params
@@ -34,14 +34,19 @@ def load_splits(settings: Settings) -> tuple[Vocabulary, Split, Split]:
 def make_work(task: str, settings: Settings) -> Callable[[], int]:
     """A training step on the next batch, or all of val from its records to its metrics."""
     vocabulary, train, val = load_splits(settings)
-    model = build_ranker(settings.model, len(vocabulary))
+    model = build_model(settings.model, len(vocabulary), settings.data.games)
     params = initial_params(model, settings, vocabulary, train)
     if task == "evaluate":
         if settings.model.generative:  # It shares nothing between batches, and is slow.
-            val = val.subset(np.arange(len(val)) < settings.batch_size)
+            val = val.subset(slice(settings.batch_size))
         predictor = Predictor(model, val, settings.eval_batch_size)
         scorecard = Scorecard(val, train.fingerprints())
-        return lambda: scorecard.fill(predictor.scores(params))[0]["dialogs"]
+
+        def evaluate() -> int:
+            scorecard.fill(predictor.scores(params))
+            return len(val)
+
+        return evaluate
 
     [phase] = (phase for phase in plan_phases(settings, train) if phase.name == task)
     loader = Loader(train, settings.batch_size, parallel.device_count(), phase.layout(model))
@@ -54,7 +59,7 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
         dialogs, batch = next(batches)
         inputs = StepInputs(np.uint32(0), np.uint32(next(steps)), np.float32(1e-3))
         state, _ = jax.block_until_ready(train_step(state, inputs, batch))
-        return dialogs
+        return len(dialogs)
 
     return step
 

@@ -13,17 +13,22 @@ def defaults() -> ConfigDict:
     config.seed = 0
     config.batch_size = 32
     config.eval_batch_size = 128
+    config.accumulation_steps = 1
     config.adam_beta2 = 0.999
     config.init_from = ""
     config.max_steps = 0
     config.log_every = 50
     config.checkpoint_every = 1000
+    config.profile_steps = 0
 
     config.data = ConfigDict()
+    config.data.dataset = "visdial"
     config.data.source_dir = ""
     config.data.data_dir = ""
     config.data.features = "auto"
     config.data.version = "auto"
+    config.data.statuses = "success"
+    config.data.skip_missing_images = False
     config.data.glove = ""
     config.data.generated_dialogs = 0
     config.data.train_on_val = 0.0
@@ -37,6 +42,7 @@ def defaults() -> ConfigDict:
     config.model.decoder = "discriminative"
     config.model.hidden_size = 512
     config.model.embedding_size = 300
+    config.model.category_size = 256
     config.model.lstm_layers = 2
     config.model.dropout = 0.3
     config.model.co_attention = True
@@ -53,6 +59,8 @@ def defaults() -> ConfigDict:
     config.model.reranker = False
     config.model.rerank_top = 10
     config.model.rerank_pool = 30
+    config.model.sentence_layout = "auto"
+    config.model.precision = "auto"
 
     config.supervised = _phase(epochs=15, learning_rate=1e-3, decay_every=10, decay_rate=0.5)
     config.joint = _phase(epochs=0, learning_rate=2.5e-4, decay_every=7, decay_rate=0.25)
@@ -60,6 +68,7 @@ def defaults() -> ConfigDict:
     config.hast.top_k = 5
     config.hast.renormalize = False
     config.hast.alpha = 1.0
+    config.hast.control = "none"
     config.dense = _phase(epochs=0, learning_rate=1e-4, decay_every=5, decay_rate=0.5)
     return config
 

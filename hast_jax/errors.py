@@ -7,3 +7,11 @@ class UserError(Exception):
 
 class MissingFileError(UserError):
     """A needed file is absent, which prepared data may make up for."""
+
+
+class StoppedError(Exception):
+    """A signal ended training, after a checkpoint."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal

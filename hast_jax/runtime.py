@@ -34,8 +34,9 @@ def configure() -> None:
     """Quiet libraries, and compiled steps kept between runs."""
     from jax import config  # Not at the top: the restart must come before this slow import.
 
+    from hast_jax.storage import cache_folder
+
     # TFDS and Orbax warn through absl of things that are in order here.
     logging.getLogger("absl").setLevel(logging.ERROR)
     if not config.values["jax_compilation_cache_dir"]:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        config.update("jax_compilation_cache_dir", str(caches / "hast_jax" / "compiled"))
+        config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

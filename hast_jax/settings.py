@@ -11,7 +11,12 @@ from hast_jax.errors import UserError
 Section = TypeVar("Section")
 
 PHASES = ("supervised", "joint", "hast", "dense")
-VERSIONS = ("1.0", "0.9")
+VERSIONS = ("1.0", "0.9", "own")
+STATUSES = ("success", "failure", "incomplete")
+ENCODERS = {
+    "visdial": ("hacan", "mfb", "hciae", "late_fusion"),
+    "guesswhat": ("hacan", "lstm", "hred"),
+}
 
 
 def _at_least(low: float, below: float = math.inf) -> Any:
@@ -24,10 +29,13 @@ def _one_of(*choices: str) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings:
+    dataset: str = _one_of(*ENCODERS)
     source_dir: str
     data_dir: str
     features: str
     version: str = _one_of("auto", *VERSIONS)
+    statuses: str
+    skip_missing_images: bool
     glove: str
     generated_dialogs: int = _at_least(0)
     train_on_val: float = _at_least(0)
@@ -40,13 +48,26 @@ class DataSettings:
     def has_features(self) -> bool:
         return self.features.lower() != "none"
 
+    def length_of(self, pool: str) -> int:
+        """The cap on "captions", "questions" or "answers"."""
+        return getattr(self, f"{pool.removesuffix('s')}_length")
+
+    @property
+    def games(self) -> bool:
+        return self.dataset == "guesswhat"
+
+    @property
+    def kept_statuses(self) -> list[str]:
+        return [status.strip() for status in self.statuses.split(",")]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    encoder: str = _one_of("hacan", "mfb", "hciae", "late_fusion")
+    encoder: str
     decoder: str = _one_of("discriminative", "generative")
     hidden_size: int = _at_least(1)
     embedding_size: int = _at_least(1)
+    category_size: int = _at_least(1)
     lstm_layers: int = _at_least(1)
     dropout: float = _at_least(0, below=1)
     co_attention: bool
@@ -63,6 +84,8 @@ class ModelSettings:
     reranker: bool
     rerank_top: int = _at_least(2)
     rerank_pool: int = _at_least(1)
+    sentence_layout: str = _one_of("auto", "tree", "dense")
+    precision: str = _one_of("auto", "float32", "bfloat16")
 
     @property
     def generative(self) -> bool:
@@ -85,6 +108,7 @@ class HastSettings(PhaseSettings):
     top_k: int = _at_least(1)
     renormalize: bool
     alpha: float = _at_least(0)
+    control: str = _one_of("none", "no_advantage", "placebo")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,11 +116,13 @@ class Settings:
     seed: int = _at_least(0, below=2**32)
     batch_size: int = _at_least(1)
     eval_batch_size: int = _at_least(1)
+    accumulation_steps: int = _at_least(1)
     adam_beta2: float = _at_least(0, below=1)
     init_from: str
     max_steps: int = _at_least(0)
     log_every: int = _at_least(1)
     checkpoint_every: int = _at_least(1)
+    profile_steps: int = _at_least(0)
     data: DataSettings
     model: ModelSettings
     supervised: PhaseSettings
@@ -117,6 +143,18 @@ def _conflicts(settings: Settings) -> Iterator[str]:
     phases = [name for name in PHASES if getattr(settings, name).epochs]
     if not phases:
         yield "Every phase has 0 epochs, so there is nothing to train."
+    encoders = ENCODERS[settings.data.dataset]
+    if model.encoder not in encoders:
+        yield (
+            f"model.encoder must be one of {', '.join(encoders)} with "
+            f"data.dataset={settings.data.dataset}, not {model.encoder}."
+        )
+    if settings.data.games and (model.generative or model.reranker or "dense" in phases):
+        yield "A guesser ranks objects, so it has no generative decoder, re-ranker or dense labels."
+    if not set(settings.data.kept_statuses) <= set(STATUSES):
+        yield f"data.statuses lists some of {','.join(STATUSES)}, not {settings.data.statuses}."
+    if settings.accumulation_steps > settings.batch_size:
+        yield "accumulation_steps divides a batch, so it cannot exceed batch_size."
     if model.generative and "hast" in phases:
         yield (
             "HAST does not work with the generative decoder, since every rollout would score all "

@@ -27,7 +27,9 @@ class CommandLine:
 
     def _run(self, arguments):
         self._capture.readouterr()
-        return main([str(argument) for argument in arguments]), *self._capture.readouterr()
+        status = main([str(argument) for argument in arguments])
+        output, self.messages = self._capture.readouterr()
+        return status, output, self.messages
 
 
 def training(workdir, source_dir, *overrides, config="hacan_hast"):

@@ -13,7 +13,7 @@ from tests.command_line import CommandLine, training
 hypothesis.settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 # Accelerators round products to fewer bits by default, which no reference would match.
-jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_default_matmul_precision", "float32")
 
 
 @pytest.fixture(scope="session", autouse=True)

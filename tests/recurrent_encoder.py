@@ -22,7 +22,7 @@ class RecurrentEncoder(nn.Module):
         self.respond = nn.Dense(self.size)
 
     def __call__(self, inputs, train=False):
-        return Encoding(self.cache(inputs)[1], None, None, None, None)
+        return Encoding.of(self.cache(inputs)[1])
 
     def cache(self, inputs):
         dialogs, embeddings = inputs

@@ -12,7 +12,7 @@ from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
-from hast_jax.models.ranker import build_ranker
+from hast_jax.models.building import build_model
 from hast_jax.training.objectives import StepKeys
 from tests.reference import Dialog, Round
 
@@ -115,20 +115,20 @@ class Sample:
         flags = [*TINY, f"--config.data.source_dir={source_dir}"]
         self.settings = load_settings("hacan_hast", flags)
         prepared = prepare_for_training(self.settings.data)["train"]
-        self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(), 1)
+        self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(prepared.kept), 1)
         self.split = Split(prepared, self.vocabulary, self.settings.data)
         data = json.loads((source_dir / "visdial_1.0_train.json").read_text())["data"]
         self.dialogs = [self._plain(dialog, data) for dialog in data["dialogs"]]
 
     def batch(self, model, indices, size=None, **options):
         """One for training, which serves for scoring too."""
-        layout = model.layout(training=True, **options)
+        layout = model.layout(training=True, hast=True, **options)
         layout = dataclasses.replace(layout, replies=model.settings.generative)
         return make_batch(self.split, indices, size or len(indices), layout)
 
     def model(self, config="hacan_hast", **changes):
         recipe = load_settings(config, [*TINY, "--config.model.dropout=0"]).model
-        return build_ranker(dataclasses.replace(recipe, **changes), len(self.vocabulary))
+        return build_model(dataclasses.replace(recipe, **changes), len(self.vocabulary))
 
     def params(self, model, batch=None):
         return random_params(model, batch or self.batch(model, [0]))

@@ -4,10 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.data.batch import NONE, BatchLayout
+from hast_jax.data.batch import BatchLayout
 from hast_jax.data.loader import Loader
 from hast_jax.data.size_classes import SizeClasses
+from hast_jax.tfds_builders.records import NONE
 from tests.reference import Round
+
+LAYOUT = BatchLayout(answers=True, option_words=True)
 
 
 def words(tokens):
@@ -23,10 +26,10 @@ def spelled(tree):
 def read_back(batch):
     """The regions, history rows and rounds of every real dialog, over all devices."""
     for device in range(len(batch.targets)):
-        dialogs, _, options, option_words, targets, answers, *_ = jax.tree.map(
+        dialogs, _, options, targets, option_words, answers, *_ = jax.tree.map(
             lambda leaf, d=device: leaf[d], batch
         )
-        questions, history, pool = map(spelled, (dialogs.questions, dialogs.history, answers.tree))
+        questions, history, pool = map(spelled, (dialogs.questions, dialogs.history, answers.plan))
         assert np.array_equal(option_words[options != NONE], pool[options[options != NONE]])
         assert np.array_equal(dialogs.round_mask, targets != NONE)
         for b in np.flatnonzero(dialogs.round_mask.any(axis=1)):
@@ -46,7 +49,7 @@ def expected(dialog):
 
 @given(st.lists(st.integers(0, 10), min_size=1, max_size=6), st.integers(1, 4))
 def test_a_batch_holds_its_dialogs_word_for_word(sample, indices, devices):
-    batch = Loader(sample.split, 6, devices, BatchLayout(answers=True)).batch(indices)
+    batch = Loader(sample.split, 6, devices, LAYOUT).batch(indices)
     assert list(read_back(batch)) == [expected(sample.dialogs[index]) for index in indices]
 
 
@@ -57,18 +60,18 @@ def dialog_order(sample, batches):
 
 @pytest.mark.parametrize(("batch_size", "devices"), [(4, 1), (5, 3), (32, 2), (1, 2)])
 def test_each_epoch_has_every_dialog_once_in_a_new_order(sample, batch_size, devices):
-    loader = Loader(sample.split, batch_size, devices, BatchLayout(answers=True))
+    loader = Loader(sample.split, batch_size, devices, LAYOUT)
     steps = loader.steps_per_epoch
     order = dialog_order(sample, loader.shuffled([3], range(2 * steps)))
     assert sorted(order[:11]) == sorted(order[11:]) == list(range(11))
     assert order[:11] != order[11:]
     assert dialog_order(sample, loader.shuffled([3], range(steps, 2 * steps))) == order[11:]
     assert dialog_order(sample, loader.shuffled([4], range(steps))) != order[:11]
-    assert sum(dialogs for dialogs, _ in loader.in_order()) == 11
+    assert sum(len(dialogs) for dialogs, _ in loader.in_order()) == 11
 
 
 def test_a_batch_past_its_class_takes_the_next_that_fits():
     classes = SizeClasses([(99, 7), (99, 7)])
-    assert classes.fitting([(3, 8), (100, 1)]) == (100, 8)
-    assert classes.fitting([(3, 8), (101, 1)]) == (125, 10)
-    assert classes.fitting([(3, 11)]) == (157, 13)
+    assert classes.sizes(classes.number([(3, 8), (100, 1)])) == (100, 8)
+    assert classes.sizes(classes.number([(3, 8), (101, 1)])) == (125, 10)
+    assert classes.sizes(classes.number([(3, 11)])) == (157, 13)

@@ -20,7 +20,9 @@ from tests.samples import Sample
 
 def gradients(sample, model, params, objective):
     # Five dialogs of unequal length over four devices: 2, 2, 1 and none.
-    loader = Loader(sample.split, 8, parallel.device_count(), model.layout(training=True))
+    loader = Loader(
+        sample.split, 8, parallel.device_count(), model.layout(training=True, hast=True)
+    )
     step = parallel.map_update(
         lambda params, key, batch: mean_gradients(model, params, batch, key, objective)
     )

@@ -87,7 +87,7 @@ def test_a_folder_that_cannot_be_evaluated_is_named(cli, run_copy, tmp_path):
 
 def test_files_that_are_named_but_absent_are_not_replaced_by_the_runs(cli, run_copy):
     evaluate = "evaluate", "--workdir", run_copy
-    assert "no HDF5 features" in cli.error(*evaluate, "--features", run_copy / "typo.h5")
+    assert "no HDF5 or TSV features" in cli.error(*evaluate, "--features", run_copy / "typo.h5")
     assert "no visdial_0.9_val.json" in cli.error(*evaluate, "--version", "0.9")
 
 

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hast_jax.data.sources import split_label
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.feature_files import FeatureFile, split_label
+from hast_jax.tfds_builders.feature_h5 import H5File
 from tests.samples import write_h5
 
 
@@ -15,7 +16,7 @@ def path(tmp_path_factory):
 
 
 def read(path):
-    images = FeatureFile.open(path).images(slice(None))
+    images = H5File.open(path).images(slice(None))
     return {image.image_id: image.features.tolist() for image in images}
 
 

@@ -8,7 +8,7 @@ from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.batch import Regions
 from hast_jax.data.prefix_tree import build_tree
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.models.ranker import build_ranker
+from hast_jax.models.building import build_model
 from hast_jax.settings import flatten
 from hast_jax.training.objectives import Objective, round_losses
 from tests.reference.model import Literal
@@ -126,7 +126,7 @@ def test_every_weight_gets_a_sound_gradient_despite_padded_and_zero_regions(samp
 
 
 def test_the_default_model_has_the_papers_sizes(sample):
-    model = build_ranker(load_settings("hacan_hast").model, 11_000)
+    model = build_model(load_settings("hacan_hast").model, 11_000)
     params = jax.eval_shape(model.init, jax.random.key(0), sample.batch(model, [0]))["params"]
     shapes = {name: leaf.shape for name, leaf in flatten(params).items()}
     assert shapes["embeddings"] == (11_000, 300)

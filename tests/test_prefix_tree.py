@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.data.prefix_tree import ROOT, TreeSizes, build_tree
+from hast_jax.data.plan import ROOT
+from hast_jax.data.prefix_tree import TreeSizes, build_tree
 
 sentence_lists = st.lists(st.lists(st.integers(1, 4), max_size=6), min_size=1, max_size=30)
 widths = st.integers(1, 9)

@@ -12,7 +12,7 @@ from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import training_splits, training_vocabulary
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders import origins
-from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.feature_h5 import H5File
 from tests.samples import IMAGE_IDS, dialog_file, regions_of, write_features, write_json
 
 
@@ -26,6 +26,10 @@ def prepare(source_copy, tmp_path):
     return prepare
 
 
+def word_counts(split):
+    return split.dialogs.word_counts(split.kept)
+
+
 def test_words_are_counted_at_each_use_in_a_dialog(prepare):
     data, words = dialog_file(IMAGE_IDS["train"])["data"], []
     for dialog in data["dialogs"]:
@@ -34,7 +38,7 @@ def test_words_are_counted_at_each_use_in_a_dialog(prepare):
             words += (
                 f"{data['questions'][turn['question']]} ? {data['answers'][turn['answer']]}".split()
             )
-    assert prepare()["train"].dialogs.word_counts() == collections.Counter(words)
+    assert word_counts(prepare()["train"]) == collections.Counter(words)
 
 
 def test_a_changed_file_is_prepared_anew_even_with_its_size_and_time(
@@ -46,8 +50,8 @@ def test_a_changed_file_is_prepared_anew_even_with_its_size_and_time(
     path.write_text(path.read_text().replace("dog", "fox"))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     after = prepare()
-    assert "fox" in after["train"].dialogs.word_counts()
-    assert "fox" not in before["train"].dialogs.word_counts()
+    assert "fox" in word_counts(after["train"])
+    assert "fox" not in word_counts(before["train"])
     assert after["train"].images.data_dir == before["train"].images.data_dir
 
 
@@ -56,7 +60,7 @@ def test_unchanged_files_are_not_read_again(prepare, monkeypatch):
     before = prepare()
     monkeypatch.delattr("hashlib.file_digest")
     monkeypatch.delattr("hast_jax.tfds_builders.visdial.read_dialogs")
-    monkeypatch.delattr(FeatureFile, "images")
+    monkeypatch.delattr(H5File, "images")
     assert prepare()["train"].origin == before["train"].origin
 
 
@@ -83,11 +87,11 @@ def test_an_interrupted_build_does_not_pass_for_complete(prepare, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(FeatureFile, "images", interrupted)
+        patch.setattr(H5File, "images", interrupted)
         with pytest.raises(KeyboardInterrupt):
             prepare()
     images = prepare()["train"].images
-    assert images.features(0).tolist() == regions_of(40).tolist()
+    assert images.image(40).features.tolist() == regions_of(40).tolist()
 
 
 def test_an_image_without_features_is_named(prepare, source_copy):
@@ -100,7 +104,7 @@ def test_val_never_takes_the_features_of_a_train_image_with_its_id(prepare, sour
     write_features(source_copy / "features_train.h5", range(30, 65))
     (source_copy / "features_val.h5").unlink()
     with pytest.raises(
-        UserError, match=r"no HDF5 features for val.*features_train\.h5 is for train"
+        UserError, match=r"no HDF5 or TSV features for val.*features_train\.h5 is for train"
     ):
         prepare()
 
@@ -111,7 +115,7 @@ def test_v0_9_val_lies_in_the_train_features(prepare, source_copy):
         shutil.copy(
             source_copy / f"visdial_1.0_{split}.json", source_copy / f"visdial_0.9_{split}.json"
         )
-    with pytest.raises(UserError, match=r"holds v1\.0 and v0\.9"):
+    with pytest.raises(UserError, match=r"Choose with data\.version: 1\.0 or 0\.9"):
         prepare()
     assert prepare(version="0.9")["val"].origin.features.paths == [
         source_copy / "features_train.h5"
@@ -122,9 +126,8 @@ def test_a_split_may_lie_in_several_files(prepare, source_copy):
     write_features(source_copy / "features_val.h5", [60, 64])
     write_features(source_copy / "features_val_2.h5", [61, 62, 63])
     val = prepare()["val"]
-    rows = val.images.rows_of(val.dialogs.metadata["image_ids"])
-    for row, image_id in zip(rows, IMAGE_IDS["val"], strict=True):
-        assert val.images.features(row).tolist() == regions_of(image_id).tolist()
+    for image_id in IMAGE_IDS["val"]:
+        assert val.images.image(image_id).features.tolist() == regions_of(image_id).tolist()
     write_features(source_copy / "features_val_3.h5", [62])
     with pytest.raises(UserError, match="Image 62 occurs more than once"):
         prepare()

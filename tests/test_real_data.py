@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.feature_h5 import H5File
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 from tests.command_line import training
 
@@ -47,7 +47,7 @@ def test_a_model_without_images_evaluates_the_official_files(cli, real_data, sou
 
 
 def test_the_starters_feature_layout(real_data):
-    file = FeatureFile.open(real_data / "features" / "features_faster_rcnn_x101_val.h5")
+    file = H5File.open(real_data / "features" / "features_faster_rcnn_x101_val.h5")
     assert [image.features.shape for image in file.images(slice(None))] == [(36, 2048)]
 
 
@@ -55,7 +55,7 @@ def test_the_starters_feature_layout(real_data):
     ("name", "read"),
     [
         ("visdial_0.9_train.json", read_dialogs),
-        ("features_faster_rcnn_x101_val.h5", FeatureFile.open),
+        ("features_faster_rcnn_x101_val.h5", H5File.open),
     ],
 )
 def test_broken_downloads_are_called_cut_off(real_data, name, read):

@@ -25,7 +25,7 @@ def assert_same_run(workdir, unbroken):
             chex.assert_trees_all_equal(
                 *(weights_of(run, phase, kind) for run in (workdir, unbroken))
             )
-    untimed = {"dialogs_per_second": 0}
+    untimed = {"dialogs_per_second": 0, "input_wait": 0}
     assert [line | untimed for line in log_of(workdir)] == [
         line | untimed for line in log_of(unbroken)
     ]
@@ -168,9 +168,11 @@ def test_a_damaged_checkpoint_is_named_and_the_earlier_one_serves(
     newest = run_copy / "checkpoints" / "hast" / "latest" / "6"
     for path, content in contents(newest / "params").items():
         path.write_bytes(content[: len(content) // 2])
-    assert f"{newest} is damaged" in cli.error(*training(run_copy, source_dir))
-    shutil.rmtree(newest)
+    latest = "evaluate", "--workdir", run_copy, "--checkpoint", "latest"
+    assert f"{newest} is damaged" in cli.error(*latest)
     cli.result(*training(run_copy, source_dir))
+    assert f"{newest} is damaged" in cli.messages
+    assert (run_copy / "checkpoints" / "hast" / "damaged" / "6").is_dir()
     assert_same_run(run_copy, finished_run)
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.visdial_files import NONE, read_dialogs
+from hast_jax.tfds_builders.records import NONE
+from hast_jax.tfds_builders.visdial_files import read_dialogs
 from tests.samples import OPTIONS, dialog_file, write_json
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,7 +16,16 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.writer import ExampleWriter
 
 from hast_jax.errors import UserError
+from hast_jax.files import in_bucket
+from hast_jax.storage import cache_folder, copy_files, locked
 from hast_jax.tfds_builders.origins import Origin
+
+_LAST_FILE = "dataset_info.json"
+
+
+def working_folder(data_dir: Any) -> Path:
+    """Where that data is built and read. Records are read at random, which buckets do slowly."""
+    return cache_folder() / "prepared" if in_bucket(data_dir) else Path(data_dir)
 
 
 def vector(dtype: type) -> tfds.features.Tensor:
@@ -66,29 +76,46 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
     SPLIT: ClassVar[str]
     FEATURES: ClassVar[dict[str, Any]]
 
-    def __init__(self, origin: Origin, data_dir: Path) -> None:
+    def __init__(self, origin: Origin, data_dir: Any) -> None:
         self.origin = origin
-        self._folder = data_dir / self.name / origin.digest
+        place, local = Path(self.name, origin.digest, str(self.VERSION)), working_folder(data_dir)
+        self._folder = local / place.parent
+        self._in_bucket = data_dir / place if in_bucket(data_dir) else None
+        if not (local / place / _LAST_FILE).exists() and self._is_uploaded():
+            copy_files(self._in_bucket, local / place, _LAST_FILE)
         config = tfds.core.BuilderConfig(name=origin.digest)
         with self._reading():
-            super().__init__(data_dir=data_dir, config=config, file_format="array_record")
+            super().__init__(data_dir=local, config=config, file_format="array_record")
 
     @property
     def metadata(self) -> dict[str, Any]:
         return self.info.metadata
 
     def is_prepared(self) -> bool:
-        return (self.data_path / "dataset_info.json").exists()
+        return (self.data_path / _LAST_FILE).exists()
 
     def prepare(self) -> None:
         """Converts the sources, unless that is done. An interruption leaves nothing in place."""
-        if self.is_prepared():
-            return
+        if not self.is_prepared():
+            with locked(self._folder):
+                if self.is_prepared():  # by a process that held the lock
+                    self.info.read_from_directory(self.data_dir)
+                else:
+                    self._build()
+        if self._in_bucket and not self._is_uploaded():
+            copy_files(self.data_path, self._in_bucket, _LAST_FILE)
+
+    def _build(self) -> None:
+        for killed_build in self._folder.glob("incomplete.*"):
+            shutil.rmtree(killed_build)
         # TFDS takes any folder for finished data, even an empty one.
         mode = tfds.GenerateMode.REUSE_CACHE_IF_EXISTS
         config = tfds.download.DownloadConfig(download_mode=mode, try_download_gcs=False)
         with contextlib.redirect_stdout(None):  # It prints that it downloads.
             self.download_and_prepare(download_config=config)
+
+    def _is_uploaded(self) -> bool:
+        return self._in_bucket is not None and (self._in_bucket / _LAST_FILE).exists()
 
     def record(self, index: int) -> dict[str, Any]:
         with self._reading():

@@ -1,18 +1,15 @@
-"""Reads and checks HDF5 files of image features."""
+"""What every layout of image features is read into."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import h5py
 import numpy as np
 
+from hast_jax import limits
 from hast_jax.errors import UserError
-from hast_jax.files import cut_off, require_file
-from hast_jax.tfds_builders.records import located
 
 
 class Image(NamedTuple):
@@ -22,101 +19,74 @@ class Image(NamedTuple):
     size: np.ndarray  # width and height, or empty
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    require_file(path)
-    try:
-        with h5py.File(path, "r", locking=False) as file, located(path):
-            yield file
-    except PermissionError:
-        raise
-    except OSError as error:
-        raise cut_off(path, error) from error
+class FeatureKind(NamedTuple):
+    """What features must share for one model to read them."""
 
+    width: int = 0
+    backbone: str = ""  # with its weights' digest, where `extract` made them
 
-def split_label(path: Path) -> str | None:
-    """The VisDial v1.0 split that a file is for, by its `split` attribute or else its name."""
-    with _opened(path) as file:
-        attribute = file.attrs.get("split", "")
-    for text in (str(attribute), path.stem):
-        # All of COCO 2014, its val part too, lies in VisDial's train split.
-        text = re.sub(r"trainval|val2014", "train", text.lower())
-        labels = set(re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", text))
-        if len(labels) == 1:
-            return labels.pop()
-    return None
+    def require(self, wanted: "FeatureKind", path: object, whose: str) -> None:
+        if self != wanted:
+            raise UserError(
+                f"The features in {path} are {self}, but {whose} are {wanted}. "
+                "Use features of the same extraction."
+            )
+
+    def __str__(self) -> str:
+        source = f", from {self.backbone}" if self.backbone else ""
+        return f"{self.width} wide{source}" if self.width else "absent"
 
 
 @dataclasses.dataclass(frozen=True)
 class FeatureFile:
     path: Path
     image_ids: np.ndarray
-    regions: int
+    region_counts: np.ndarray  # at most, before zero rows are dropped
     width: int
+    backbone: str
 
-    @classmethod
-    def open(cls, path: Path) -> "FeatureFile":
-        """Checks the layout, reading no features."""
-        with _opened(path) as file:
-            ids = _image_ids(file)
-            shape = _dataset(file, "features").shape
-            if len(shape) not in (2, 3) or 0 in shape:
-                raise UserError(f'"features" must be images x regions x width, not {shape}.')
-            for name in ("features", "num_boxes", "boxes", "image_w", "image_h"):
-                if name in file and _dataset(file, name).shape[:1] != ids.shape:
-                    raise UserError(f'"{name}" is {file[name].shape}, for {len(ids)} image ids.')
-            regions = shape[1] if len(shape) == 3 else 1
-            if "num_boxes" in file and not np.isin(file["num_boxes"], range(regions + 1)).all():
-                raise UserError(f'"num_boxes" must lie between 0 and the {regions} regions.')
-            if "boxes" in file and file["boxes"].shape[1:] != (regions, 4):
-                raise UserError(f'"boxes" is {file["boxes"].shape}, for {regions} regions.')
-        return cls(path, ids, regions, shape[-1])
+    def __post_init__(self) -> None:
+        require_sizes(len(self.image_ids), self.region_counts.max(), self.width)
+
+    @property
+    def kind(self) -> FeatureKind:
+        return FeatureKind(self.width, self.backbone)
 
     def images(self, rows: slice) -> Iterator[Image]:
-        with _opened(self.path) as file:
-            features = file["features"][rows].reshape(-1, self.regions, self.width)
-            if "num_boxes" in file:
-                real = np.arange(self.regions) < file["num_boxes"][rows][:, None]
-            else:
-                real = features.any(axis=-1)
-            boxes = file["boxes"][rows].astype(np.float32) if "boxes" in file else None
-            sides = [file[name][rows] for name in ("image_w", "image_h") if name in file]
-        for row, image_id in enumerate(self.image_ids[rows].tolist()):
-            # Extractors leave zeros for an image that they failed on.
-            kept = real[row] & features[row][real[row]].any()
-            yield Image(
-                image_id,
-                self._halved(features[row][kept], image_id),
-                np.zeros((0, 4), np.float32) if boxes is None else boxes[row][kept],
-                np.array([side[row] for side in sides] if len(sides) == 2 else [], np.int32),
-            )
-
-    def _halved(self, features: np.ndarray, image_id: int) -> np.ndarray:
-        limits, largest = np.finfo(np.float16), np.abs(features).max(initial=0)
-        if len(features) and not float(limits.smallest_normal) <= largest <= float(limits.max):
-            raise UserError(
-                f"{self.path}: the largest feature of image {image_id} is {largest}, which half "
-                "precision cannot hold. Rescale the features, or extract them again."
-            )
-        return features.astype(np.float16)
+        raise NotImplementedError
 
 
-def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
-    dataset = file.get(name)
-    if not isinstance(dataset, h5py.Dataset):
-        raise UserError(f'"{name}" is missing; the file holds {", ".join(list(file)[:8])}.')
-    if name not in ("image_id", "image_ids") and dataset.dtype.kind not in "fiub":
-        raise UserError(f'"{name}" must hold numbers.')
-    return dataset
+def require_sizes(images: int, regions: int, width: int) -> None:
+    limits.require_at_most(images, limits.IMAGES, "images")
+    limits.require_at_most(regions, limits.REGIONS, "regions to an image")
+    limits.require_at_most(width, limits.FEATURE_WIDTH, "numbers to a region")
 
 
-def _image_ids(file: h5py.File) -> np.ndarray:
-    stored = _dataset(file, "image_ids" if "image_ids" in file else "image_id")[()]
-    try:
-        with np.errstate(invalid="ignore"):
-            ids = np.asarray(stored).astype(np.int64)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"the image ids must be whole numbers ({error}).") from error
-    if ids.ndim != 1 or (stored.dtype.kind == "f" and np.any(ids != stored)):
-        raise UserError("the image ids must be a list of whole numbers.")
-    return ids
+def make_image(image_id: int, features: np.ndarray, boxes: np.ndarray, size: list[int]) -> Image:
+    """In half precision. Extractors leave zeros for an image that they failed on."""
+    half, largest = np.finfo(np.float16), np.abs(features).max(initial=0)
+    if largest == 0:
+        features, boxes = features[:0], boxes[:0]
+    elif not float(half.smallest_normal) <= largest <= float(half.max):
+        raise UserError(
+            f"the largest feature of image {image_id} is {largest}, which half precision "
+            "cannot hold. Rescale the features, or extract them again."
+        )
+    boxes = boxes.astype(np.float32)
+    return Image(image_id, features.astype(np.float16), boxes, np.array(size, np.int32))
+
+
+def id_in_name(name: str) -> int:
+    """The id of `132417`, `132417.0` or `COCO_train2014_000000132417.jpg`."""
+    match = re.fullmatch(r"(?:[a-z]\w*_)?(\d{1,18})(?:\.0*|\.[a-z]+)?", name.strip(), re.IGNORECASE)
+    if not match:
+        raise UserError(f"image ids must be whole numbers or COCO's file names, not {name!r:.40}.")
+    return int(match[1])
+
+
+def split_named(text: str) -> str | None:
+    """The VisDial v1.0 split that a name speaks of, if it is just one."""
+    # All of COCO 2014, its val part too, lies in VisDial's train split.
+    text = re.sub(r"trainval|val2014", "train", text.lower())
+    labels = set(re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", text))
+    return labels.pop() if len(labels) == 1 else None

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,32 @@ import tensorflow_datasets as tfds
 from hast_jax.console import progress, say
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
-from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
+from hast_jax.tfds_builders.feature_h5 import H5File
+from hast_jax.tfds_builders.feature_tsv import TsvFile
 
 # TFDS holds a whole shard in memory while it writes.
 NUMBERS_PER_SHARD = 2**26
+
+
+def is_tsv(path: Path) -> bool:
+    """Bottom-up attention's parts are named `*.tsv.0`, `*.tsv.1` and so on."""
+    return ".tsv" in map(str.lower, path.suffixes)
+
+
+def open_features(paths: Sequence[Path], data_dir: Path) -> list[FeatureFile]:
+    """The files of one split, checked against each other."""
+    files: list[FeatureFile] = [
+        TsvFile.open(path, data_dir) if is_tsv(path) else H5File.open(path) for path in paths
+    ]
+    cure = "Set data.features to the files of one extraction."
+    for file in files:
+        file.kind.require(files[0].kind, file.path, f"those in {files[0].path}")
+    distinct, times = np.unique(np.concatenate([f.image_ids for f in files]), return_counts=True)
+    for repeated in distinct[times > 1]:
+        holders = " and ".join(str(file.path) for file in files if repeated in file.image_ids)
+        raise UserError(f"Image {repeated} occurs more than once in {holders}. {cure}")
+    return files
 
 
 class ImageFeatures(SourceBuilder):
@@ -40,23 +63,28 @@ class ImageFeatures(SourceBuilder):
         """The most that any image has."""
         return int(self.metadata["region_counts"].max())
 
-    def features(self, row: int) -> np.ndarray:
-        return self.record(row)["features"].reshape(-1, self.width)
+    @property
+    def kind(self) -> FeatureKind:
+        return FeatureKind(self.width, self.metadata["backbone"])
 
-    def rows_of(self, image_ids: np.ndarray) -> list[int]:
-        """The record of each image. One without features is an error."""
+    @functools.cached_property
+    def row_of(self) -> dict[int, int]:
+        """The record of each image that has features."""
         held = zip(self.metadata["image_ids"].tolist(), self.metadata["region_counts"], strict=True)
-        row_of = {image_id: row for row, (image_id, regions) in enumerate(held) if regions}
-        require_images(image_ids, np.array(list(row_of), np.int64), self.origin.files)
-        return [row_of[image_id] for image_id in image_ids.tolist()]
+        return {image_id: row for row, (image_id, regions) in enumerate(held) if regions}
+
+    def image(self, image_id: int) -> Image:
+        record = self.record(self.row_of[image_id])
+        features, boxes = record["features"].reshape(-1, self.width), record["boxes"].reshape(-1, 4)
+        return Image(image_id, features, boxes, record["size"])
 
     def _shard_iterators_per_split(self, dl_manager: object) -> dict[str, Any]:
         say(f"Preparing {', '.join(self.origin.files)}")
-        files = [FeatureFile.open(path) for path in self.origin.paths]
+        files = open_features(self.origin.paths, Path(self.data_dir_root))
         image_ids = np.concatenate([file.image_ids for file in files])
-        _check_together(files, image_ids)
         region_counts = np.zeros(len(image_ids), np.int32)
-        self.metadata.update(image_ids=image_ids, region_counts=region_counts, width=files[0].width)
+        self.metadata.update(image_ids=image_ids, region_counts=region_counts)
+        self.metadata.update(width=files[0].width, backbone=files[0].backbone)
         rows = iter(progress(range(len(image_ids)), desc="converting features", unit="image"))
 
         def shard(file: FeatureFile, part: slice) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -66,28 +94,9 @@ class ImageFeatures(SourceBuilder):
 
         shards = []
         for file in files:
-            step = max(NUMBERS_PER_SHARD // (file.regions * file.width), 1)
+            step = max(
+                NUMBERS_PER_SHARD // (int(file.region_counts.max(initial=1)) * file.width), 1
+            )
             for start in range(0, len(file.image_ids), step):
                 shards.append(functools.partial(shard, file, slice(start, start + step)))
         return {self.SPLIT: shards}
-
-
-def require_images(needed: np.ndarray, held: np.ndarray, files: Sequence[object]) -> None:
-    missing = needed[~np.isin(needed, held)]
-    if len(missing):
-        raise UserError(
-            f"{len(missing)} of {len(needed)} images have no features, or only zeros, in "
-            f"{', '.join(map(str, files))}; the first are {missing[:5].tolist()}. "
-            "Add them, or point data.features at this split's file."
-        )
-
-
-def _check_together(files: list[FeatureFile], image_ids: np.ndarray) -> None:
-    cure = "Set data.features to the files of one extraction."
-    if len({file.width for file in files}) > 1:
-        widths = ", ".join(f"{file.path} has {file.width}" for file in files)
-        raise UserError(f"The features differ in width: {widths}. {cure}")
-    distinct, times = np.unique(image_ids, return_counts=True)
-    for repeated in distinct[times > 1]:
-        holders = " and ".join(str(file.path) for file in files if repeated in file.image_ids)
-        raise UserError(f"Image {repeated} occurs more than once in {holders}. {cure}")

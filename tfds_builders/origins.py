@@ -4,10 +4,11 @@ import dataclasses
 import hashlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from hast_jax.files import require_file, write_text
+from hast_jax.files import read_json, require_file, write_json
 
 # A file could change again within one tick of its clock, so a fresh one is not remembered.
 _SETTLED_NANOSECONDS = 2 * 10**9
@@ -22,7 +23,7 @@ class Origin:
 
     @classmethod
     def of(cls, files: Sequence[Path], data_dir: Path) -> "Origin":
-        return cls([str(path) for path in files], [_file_digest(path, data_dir) for path in files])
+        return cls(list(map(str, files)), [remembered(_sha256, path, data_dir) for path in files])
 
     @property
     def digest(self) -> str:
@@ -38,19 +39,25 @@ def short_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def _file_digest(path: Path, data_dir: Path) -> str:
-    """SHA-256, read anew only when the file's size, inode or times have changed."""
+def remembered(read: Callable[[Path], Any], path: Path, data_dir: Path) -> Any:
+    """`read(path)` as JSON keeps it, run anew only when the file's size, inode or times change."""
     require_file(path)
     status = path.stat()
     # The change time is there because copying tools restore the modification time.
     times = [status.st_mtime_ns, status.st_ctime_ns]
-    stamp = short_digest([str(path.resolve()), status.st_size, status.st_ino, *times])
-    memo = data_dir / "hast_jax" / "digests" / stamp
+    stamp = short_digest(
+        [read.__name__, str(path.resolve()), status.st_size, status.st_ino, *times]
+    )
+    memo = data_dir / "hast_jax" / "remembered" / stamp
     if memo.exists():
-        return memo.read_text()
+        return read_json(memo)
     settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    value = read(path)
     if settled:
-        write_text(memo, digest)
-    return digest
+        write_json(memo, value, indent=None)
+    return value
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

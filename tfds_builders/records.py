@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hast_jax import limits
 from hast_jax.errors import UserError
+
+NONE = -1  # in place of an index: no answer, no option, no target
 
 Value = TypeVar("Value")
 
@@ -33,6 +36,12 @@ def typed_field(record: Any, key: str, kind: type[Value]) -> Value:
     if not isinstance(value, kind):
         raise UserError(f'"{key}" must be {_KIND_NAMES[kind]}.')
     return value
+
+
+def text_field(record: Any, key: str) -> str:
+    text = typed_field(record, key, str)
+    limits.require_at_most(len(text), limits.TEXT_CHARACTERS, f'characters of "{key}"')
+    return text
 
 
 def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int:

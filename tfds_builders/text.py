@@ -16,13 +16,33 @@ def _nltk_tokenizer() -> Callable[[str], list[str]]:
     return NLTKWordTokenizer().tokenize
 
 
+@functools.cache
+def _tweet_tokenizer() -> Callable[[str], list[str]]:
+    from nltk.tokenize import TweetTokenizer
+
+    return TweetTokenizer(match_phone_numbers=False).tokenize
+
+
+def normalized(text: str) -> str:
+    return " ".join(text.lower().translate(_PLAIN_QUOTES).split())
+
+
 def tokenize(text: str) -> list[str]:
-    return _nltk_tokenizer()(" ".join(text.lower().translate(_PLAIN_QUOTES).split()))
+    return _nltk_tokenizer()(normalized(text))
 
 
 def tokenize_question(text: str) -> list[str]:
+    return _as_question(tokenize(text))
+
+
+def tokenize_game_question(text: str) -> list[str]:
+    """As the official GuessWhat?! code splits it, but with no word that looks like `<pad>`."""
+    words = _tweet_tokenizer()(normalized(text))
+    return _as_question([word.strip("<>") or word for word in words])
+
+
+def _as_question(words: list[str]) -> list[str]:
     """The words and one final "?", whether or not the text has it."""
-    words = tokenize(text)
     while words and words[-1] == "?":
         words.pop()
     return [*words, "?"]

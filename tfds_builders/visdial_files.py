@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hast_jax import limits
 from hast_jax.errors import UserError
-from hast_jax.files import read_json
+from hast_jax.files import read_json, read_json_lines
+from hast_jax.tfds_builders.candidate_lists import candidate_lists
 from hast_jax.tfds_builders.records import (
+    NONE,
     as_numbers,
     field,
     located,
     numbers,
+    text_field,
     typed_field,
     whole_number,
 )
-
-NONE = -1  # in place of an index: no answer, no option, no target
 
 
 class Dialog(NamedTuple):
@@ -51,7 +53,23 @@ class DialogFile:
 
 
 def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
-    """An official JSON file or zip, with the relevances of `dense_path`."""
+    """An official JSON file or zip, or JSON lines of text, with the relevances of `dense_path`.
+
+    Where no round has options, they are built.
+    """
+    source = _read_text(path) if ".jsonl" in path.suffixes else _read_official(path)
+    with located(path):
+        if not source.dialogs:
+            raise UserError("it holds no dialogs.")
+        if not any(dialog.options.size for dialog in source.dialogs):
+            source = _with_options(source)
+        _check_together(source.dialogs)
+    if dense_path:
+        source = dataclasses.replace(source, dialogs=_with_relevances(source.dialogs, dense_path))
+    return source
+
+
+def _read_official(path: Path) -> DialogFile:
     content = read_json(path, object_hook=_compact_options)
     with located(path):
         data = typed_field(content, "data", dict)
@@ -59,12 +77,46 @@ def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
         captions, dialogs = [], []
         for number, record in enumerate(typed_field(data, "dialogs", list), start=1):
             with located(f"dialog {number}"):
-                captions.append(typed_field(record, "caption", str))
+                captions.append(text_field(record, "caption"))
                 dialogs.append(_dialog(record, len(questions), len(answers)))
-        _check_together(dialogs)
-    if dense_path:
-        dialogs = _with_relevances(dialogs, dense_path)
     return DialogFile(questions, answers, captions, dialogs, content.get("generated") is True)
+
+
+def _read_text(path: Path) -> DialogFile:
+    pools: dict[str, dict[str, int]] = {"question": {}, "answer": {}}
+
+    def indexed(turn: Any) -> dict[str, int]:
+        return {
+            key: pool.setdefault(text_field(turn, key), len(pool)) for key, pool in pools.items()
+        }
+
+    captions, dialogs = [], []
+    for place, record in read_json_lines(path):
+        with located(place):
+            captions.append(text_field(record, "caption"))
+            rounds = list(map(indexed, typed_field(record, "dialog", list)))
+            dialogs.append(_dialog({**record, "dialog": rounds}, *map(len, pools.values())))
+    return DialogFile(list(pools["question"]), list(pools["answer"]), captions, dialogs, False)
+
+
+def _with_options(source: DialogFile) -> DialogFile:
+    for dialog in source.dialogs:
+        if NONE in dialog.answers:
+            raise UserError(
+                f'the last round of image {dialog.image_id} has no "answer" or "answer_options".'
+            )
+    questions = np.concatenate([dialog.questions for dialog in source.dialogs])
+    answers = np.concatenate([dialog.answers for dialog in source.dialogs])
+    lists = candidate_lists(source.questions, source.answers, questions, answers)
+    ends = np.cumsum([len(dialog.questions) for dialog in source.dialogs])[:-1]
+    nothing = np.zeros((0, lists[0].shape[1]), np.float32)
+    dialogs = [
+        dialog._replace(options=options, targets=targets, relevances=nothing)
+        for dialog, options, targets in zip(
+            source.dialogs, *(np.split(part, ends) for part in lists), strict=True
+        )
+    ]
+    return dataclasses.replace(source, dialogs=dialogs)
 
 
 def _compact_options(record: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +132,9 @@ def _pool(data: dict[str, Any], key: str) -> list[str]:
     for index, text in enumerate(pool):
         if not isinstance(text, str):
             raise UserError(f'"{key}" must hold text, but entry {index} is {text!r:.40}.')
+        if len(text) > limits.TEXT_CHARACTERS:
+            what = f'characters in entry {index} of "{key}"'
+            limits.require_at_most(len(text), limits.TEXT_CHARACTERS, what)
     return pool
 
 
@@ -88,6 +143,7 @@ def _dialog(record: Any, question_count: int, answer_count: int) -> Dialog:
     rounds = typed_field(record, "dialog", list)
     if not rounds:
         raise UserError(f"image {image_id} has no rounds.")
+    limits.require_at_most(len(rounds), limits.ROUNDS, "rounds")
     questions, answers, targets = np.full((3, len(rounds)), NONE, np.int32)
     option_lists = []
     for index, turn in enumerate(rounds):
@@ -110,6 +166,7 @@ def _options(turn: dict[str, Any], answer_count: int) -> np.ndarray:
         return np.zeros(0, np.int32)
     if not isinstance(options, np.ndarray) or options.min() < 0 or options.max() >= answer_count:
         raise UserError(f'"answer_options" must list whole numbers from 0 to {answer_count - 1}.')
+    limits.require_at_most(len(options), limits.OPTIONS, "options")
     return options
 
 
@@ -124,8 +181,6 @@ def _target(turn: dict[str, Any], options: np.ndarray, answer: int) -> int:
 
 
 def _check_together(dialogs: list[Dialog]) -> None:
-    if not dialogs:
-        raise UserError("it holds no dialogs.")
     labelled = any((dialog.targets != NONE).any() for dialog in dialogs)
     seen = set()
     for dialog in dialogs:

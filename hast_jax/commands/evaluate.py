@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.commands.trained_run import TrainedRun, data_labels
+from hast_jax.commands.run_flags import data_choice, data_labels, load_run, output_folder
 from hast_jax.console import say
+from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.tfds_builders.origins import short_digest
+from hast_jax.training.trained_run import TrainedRun
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    members = [TrainedRun.load(workdir, arguments) for workdir in arguments.workdir]
-    first, *others = members
-    for other in others:
-        _require_same_dialogs(first, other)
+    members = [load_run(workdir, arguments) for workdir in arguments.workdir]
+    splits = [member.split(arguments.split, data_choice(arguments)) for member in members]
+    (first, *others), split = members, splits[0]
+    for other, its_split in zip(others, splits[1:], strict=True):
+        if not _same_dialogs(split, its_split):
+            raise UserError(
+                f"{first.path} and {other.path} would be evaluated on different dialogs. "
+                "Name the data for both with --source_dir."
+            )
 
-    scores = [_scores(member, arguments.withhold) for member in members]
+    scores = [_scores(*pair, arguments.withhold) for pair in zip(members, splits, strict=True)]
     stages = range(-max(map(len, scores)), 0)
     # A one-stage member gives its scores to both stages.
     totals = [np.sum([own[max(stage, -len(own))] for own in scores], axis=0) for stage in stages]
@@ -29,21 +36,16 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         labels = {"members": [{"workdir": str(run.path), **run.checkpoint} for run in members]}
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
     trained = np.concatenate([member.record.trained_dialogs for member in members])
-    output = first.output_folder(arguments, name)
-    return Scorecard(first.split, trained).write(totals, data_labels(arguments) | labels, output)
+    output = output_folder(first, split, arguments, name)
+    return Scorecard(split, trained).write(totals, data_labels(arguments) | labels, output)
 
 
-def _scores(member: TrainedRun, withhold: str) -> list[np.ndarray]:
+def _scores(member: TrainedRun, split: Split, withhold: str) -> list[np.ndarray]:
     say(f"Evaluating {member.path / member.checkpoint['checkpoint']}")
-    batch_size = member.record.settings.eval_batch_size
-    predictor = Predictor(member.model, member.split, batch_size, withhold)
+    predictor = Predictor(member.model, split, member.record.settings.eval_batch_size, withhold)
     return predictor.scores(member.params, member.reranks)
 
 
-def _require_same_dialogs(first: TrainedRun, other: TrainedRun) -> None:
+def _same_dialogs(first: Split, other: Split) -> bool:
     same_file = first.origin.dialogs.digest == other.origin.dialogs.digest
-    if not (same_file and np.array_equal(first.split.fingerprints(), other.split.fingerprints())):
-        raise UserError(
-            f"{first.path} and {other.path} would be evaluated on different dialogs. "
-            "Name the data for both with --source_dir."
-        )
+    return same_file and np.array_equal(first.fingerprints(), other.fingerprints())

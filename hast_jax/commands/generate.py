@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax.commands.trained_run import TrainedRun, data_labels
+from hast_jax.commands.run_flags import data_choice, data_labels, load_run, output_folder
 from hast_jax.console import progress
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
@@ -15,8 +15,10 @@ from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.metrics import generated_label
 from hast_jax.files import write_json
-from hast_jax.models.ranker import Params
+from hast_jax.models.network import Params
+from hast_jax.models.products import precision_of
 from hast_jax.training import parallel
+from hast_jax.training.trained_run import TrainedRun
 
 # Beams on one device at a time; each has logits over the whole vocabulary for every round.
 BEAMS_PER_DEVICE = 128
@@ -27,20 +29,20 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError("generate takes one --workdir.")
     if arguments.beam_width > BEAMS_PER_DEVICE:
         raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
-    trained = TrainedRun.load(arguments.workdir[0], arguments)
+    trained = load_run(arguments.workdir[0], arguments)
     if not trained.model.settings.generative:
         raise UserError(
             f"{trained.path} only ranks given candidates. Train with model.decoder=generative, "
             "as the config synergistic_generative does."
         )
-    split = trained.split
-    split = split.subset(np.arange(len(split)) < (arguments.limit or len(split)))
+    split = trained.split(arguments.split, data_choice(arguments)).subset(slice(arguments.limit))
+    beams = dict(_search(trained, split, arguments))
     records = [
         record
-        for index, beams in enumerate(_search(trained, split, arguments))
-        for record in _records(trained, split, index, *beams)
+        for index in sorted(beams)
+        for record in _records(trained, split, index, *beams[index])
     ]
-    path = trained.output_folder(arguments) / "answers.json"
+    path = output_folder(trained, split, arguments) / "answers.json"
     write_json(path, records, indent=1)
     summary = {"answers": str(path), "dialogs": len(split), "rounds": len(records)}
     return summary | generated_label(split.generated) | data_labels(arguments) | trained.checkpoint
@@ -48,22 +50,23 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _search(
     trained: TrainedRun, split: Split, arguments: argparse.Namespace
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Each dialog's words [T, W, L], their log-probabilities and their final scores."""
+) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+    """Each dialog's index, its words [T, W, L], their log-probabilities and final scores."""
     model, width, devices = trained.model, arguments.beam_width, parallel.device_count()
     options = width, trained.record.settings.data.answer_length, trained.reranks
 
     @parallel.map_batches
     def search(params: Params, batch: Batch) -> Any:
-        return model.apply({"params": params}, batch.dialogs, *options, method="generate")
+        with precision_of(model.settings):
+            return model.apply({"params": params}, batch.dialogs, *options, method="generate")
 
     layout = model.dialogs_layout(withhold=arguments.withhold)
     loader = Loader(split, devices * (BEAMS_PER_DEVICE // width), devices, layout)
     params = parallel.replicate(trained.params)
     for dialogs, batch in progress(loader.in_order(), "generating", loader.steps_per_epoch):
         parts = jax.device_get(jax.tree.leaves(search(params, batch)))
-        by_dialog = (part.reshape(-1, split.rounds, *part.shape[3:])[:dialogs] for part in parts)
-        yield from zip(*by_dialog, strict=True)
+        by_dialog = (part.reshape(devices * loader.share, -1, *part.shape[3:]) for part in parts)
+        yield from zip(dialogs, zip(*by_dialog, strict=True), strict=False)
 
 
 def _records(

@@ -1,21 +1,59 @@
 """`prepare`: check the source files and convert them, without training."""
 
 import argparse
+import dataclasses
+import json
 from typing import Any
 
 from hast_jax.commands.config_flags import load_settings
-from hast_jax.data.preparation import PreparedSplit, prepare_for_training
+from hast_jax.console import say
+from hast_jax.data import preparation
+from hast_jax.data.catalogue import Origins
+from hast_jax.data.data_check import check_data
+from hast_jax.data.preparation import FoundSplit, PreparedSplit
+from hast_jax.errors import MissingFileError
 from hast_jax.evaluation.metrics import generated_label
+from hast_jax.settings import DataSettings
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     settings = load_settings(arguments.config, arguments.overrides)
-    return {name: _summary(split) for name, split in prepare_for_training(settings.data).items()}
+    data, known = preparation.settled(settings.data)
+    if arguments.split:
+        found = preparation.find_splits(data, arguments.split, known)
+    else:
+        found = _splits_at_hand(data, known)
+    report = check_data(found, settings)
+    for name, figures in report.items():
+        say(f"{name}: {', '.join(f'{k} {json.dumps(v)}' for k, v in figures.items())}")
+    if arguments.check_only:
+        preparation.require_usable(data, found)
+        return report
+    for name, split in preparation.convert(data, found, catalogued=True).items():
+        report[name] |= _summary(split)
+    return report
+
+
+def _splits_at_hand(settings: DataSettings, known: Origins) -> dict[str, FoundSplit]:
+    """Those that training needs, and test where its files are there too."""
+    found = preparation.find_splits(settings, preparation.training_names(settings), known)
+    try:
+        version = found["val"].origin.version
+        test = preparation.find_splits(
+            dataclasses.replace(settings, version=version), ["test"], known
+        )
+    except MissingFileError as error:
+        say(f"Leaving out test. {error}")
+        return found
+    if len(test["test"].missing_images) and not settings.skip_missing_images:
+        say("Leaving out test, which lacks features. `--split test` names its missing images.")
+        return found
+    return found | test
 
 
 def _summary(split: PreparedSplit) -> dict[str, Any]:
-    metadata = split.dialogs.metadata
-    summary = {"dialogs": len(metadata["image_ids"]), "dialogs_dir": split.dialogs.data_dir}
+    summary = {"dialogs": int(split.kept.sum()), "left_out": split.left_out}
+    summary |= {"dialogs_dir": split.dialogs.data_dir}
     if images := split.images:
         summary |= {"regions": images.regions, "width": images.width, "images_dir": images.data_dir}
-    return summary | generated_label(metadata["generated"])
+    return summary | generated_label(split.dialogs.metadata["generated"])

@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.data.prefix_tree import Array, PrefixTree, TreeSizes, build_tree, pad_rows
+from hast_jax.data.plan import Array, Plan, pad_rows
+from hast_jax.data.prefix_tree import build_tree
+from hast_jax.data.sentence_table import build_table
 from hast_jax.data.vocabulary import PAD
-from hast_jax.tfds_builders.visdial_files import NONE
-
-__all__ = ["NONE", "Answers", "Batch", "BatchLayout", "Dialogs", "EncoderInputs", "Regions"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BatchLayout:
     """Which optional parts a model needs; the flags are named after them."""
 
+    dense: bool = False  # sentences as tables, not as prefix trees
     transcript: bool = False
+    option_words: bool = False
     answers: bool = False
     answer_markers: bool = False  # START and END around each of `answers`
     true_replies: bool = False
     replies: bool = False
     relevances: bool = False  # Then only annotated rounds have options and targets.
-    withhold: str = ""  # "image" or "history"; see `make_batch`
+    withhold: str = ""  # "image", "history" or "answers"; see `make_batch`
+
+    def plan(self, tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> Plan:
+        return build_table(tokens, starts) if self.dense else build_tree(tokens, width, starts)
 
 
 class Regions(NamedTuple):
@@ -32,13 +36,16 @@ class Regions(NamedTuple):
 
 
 class Dialogs(NamedTuple):
-    """What an encoder may read. It must not show round t any history row past row t."""
+    """What an encoder may read. It must not show round t any history row past row t.
+
+    In a game, a round's question ends in its answer, and the transcript has that round too.
+    """
 
     regions: Regions | None
-    questions: PrefixTree  # [B, T, L]
-    history: PrefixTree  # [B, T, L]: the caption, then each earlier question with its answer
+    questions: Plan  # [B, T, L]
+    history: Plan  # [B, T, L]: the caption, then each earlier question with its answer
     round_mask: Array  # [B, T]
-    transcript: PrefixTree | None = None  # [B, T, L]: rows 0 to t as one text, END after each pair
+    transcript: Plan | None = None  # [B, T, L]: rows 0 to t as one text, END after each pair
 
 
 class EncoderInputs(NamedTuple):
@@ -47,7 +54,7 @@ class EncoderInputs(NamedTuple):
 
 
 class AnswerSizes(NamedTuple):
-    tree: TreeSizes
+    plan: Any
     sentences: int
     positions: int
 
@@ -55,48 +62,68 @@ class AnswerSizes(NamedTuple):
 class Answers(NamedTuple):
     """Distinct candidate answers."""
 
-    tree: PrefixTree  # [S, L]
-    positions: Array  # [words] where the flattened `tree.paths` holds a word; then out of range
+    plan: Plan  # [S, L]
+    positions: Array  # [words] where the flattened `plan.paths` holds a word; then out of range
 
     @classmethod
-    def plan(cls, tokens: np.ndarray, width: int) -> "Answers":
-        return cls(build_tree(tokens, width), np.flatnonzero(tokens != PAD).astype(np.int32))
+    def of(cls, plan: Plan) -> "Answers":
+        return cls(plan, np.flatnonzero(plan.paths != PAD).astype(np.int32))
 
     def sizes(self) -> AnswerSizes:
-        return AnswerSizes(self.tree.sizes(), len(self.tree.paths), len(self.positions))
+        return AnswerSizes(self.plan.sizes(), len(self.plan.paths), len(self.positions))
 
     def padded(self, sizes: AnswerSizes) -> "Answers":
-        tree = self.tree.padded(sizes.tree)
-        paths = pad_rows(tree.paths, sizes.sentences)
+        plan = self.plan.padded(sizes.plan)
+        paths = pad_rows(plan.paths, sizes.sentences)
         positions = pad_rows(self.positions, sizes.positions, fill=paths.size)
-        return Answers(tree._replace(paths=paths), positions)
+        return Answers(plan.replace(paths=paths), positions)
+
+
+class Games(NamedTuple):
+    categories: Array  # [B, N]
+    boxes: Array  # [B, N, 8]
+    answers: Array  # [B, T] Yes, No or N/A, as a place in the next two
+    answer_words: Array  # [3, 1]
+    answer_shares: Array  # [3] in the split
 
 
 class Batch(NamedTuple):
-    """Replies are answers with START and END that continue from their round's state."""
+    """Replies are answers with START and END that continue from their round's state.
+
+    A game has one round of options, its objects.
+    """
 
     dialogs: Dialogs
     ids: Array  # [B] places in the split
     options: Array  # [B, T, N] each candidate's place among the answers, or NONE
-    option_words: Array  # [B, T, N, L]
     targets: Array  # [B, T] the true answer's place among the options, or NONE
+    option_words: Array | None = None  # [B, T, N, L]
     answers: Answers | None = None  # None in evaluation, which encodes the split's answers once
-    true_replies: PrefixTree | None = None  # [B, T, 1, L]
-    replies: PrefixTree | None = None  # [B, T, N, L]
+    true_replies: Plan | None = None  # [B, T, 1, L]
+    replies: Plan | None = None  # [B, T, N, L]
     relevances: Array | None = None  # [B, T, N]
+    games: Games | None = None
 
     def sizes(self) -> list[Any]:
-        """Those of each plan in the batch."""
-        return [part.sizes() for part in jax.tree.leaves(self, _is_plan) if _is_plan(part)]
+        return sizes_of(self)
 
     def padded(self, sizes: list[Any]) -> "Batch":
-        remaining = iter(sizes)
+        return padded_to(self, sizes)
 
-        def pad(part: Any) -> Any:
-            return part.padded(next(remaining)) if _is_plan(part) else part
 
-        return jax.tree.map(pad, self, is_leaf=_is_plan)
+def sizes_of(parts: Any) -> list[Any]:
+    """Those of each plan in a pytree."""
+    return [part.sizes() for part in jax.tree.leaves(parts, _is_plan) if _is_plan(part)]
+
+
+def padded_to(parts: Any, sizes: list[Any]) -> Any:
+    remaining = iter(sizes)
+
+    def pad(part: Any) -> Any:
+        return part.padded(next(remaining)) if _is_plan(part) else part
+
+    return jax.tree.map(pad, parts, is_leaf=_is_plan)
 
 
 def _is_plan(part: object) -> bool:
-    return isinstance(part, PrefixTree | Answers)
+    return isinstance(part, Plan | Answers)

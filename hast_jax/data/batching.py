@@ -1,136 +1,112 @@
 """From dialogs of a split to one device's batch."""
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax.data.batch import NONE, Answers, Batch, BatchLayout, Dialogs, Regions
-from hast_jax.data.prefix_tree import PrefixTree, build_tree, chunk_width, pad_rows
+from hast_jax.data import assembly
+from hast_jax.data.batch import Batch, BatchLayout, Games, Regions
+from hast_jax.data.plan import pad_rows
 from hast_jax.data.split import Split
-from hast_jax.data.vocabulary import PAD, marked
+from hast_jax.tfds_builders.records import NONE
 
 Indices = Sequence[int] | np.ndarray
 
 
-class _Rounds(NamedTuple):
-    """Indices into the split's tables, NONE for padding."""
-
-    captions: np.ndarray  # [B]
-    questions: np.ndarray  # [B, T]
-    answers: np.ndarray  # [B, T]
-    targets: np.ndarray  # [B, T]
-    options: np.ndarray  # [B, T, N]
-    relevances: np.ndarray  # [B, T, N]
-
-
-def make_batch(split: Split, indices: Indices, size: int, layout: BatchLayout) -> Batch:
-    """The dialogs `indices`, padded with empty ones to `size`.
+def make_batch(
+    split: Split, indices: Indices, size: int, layout: BatchLayout, rounds: int = 0
+) -> Batch:
+    """The dialogs `indices`, padded with empty ones to `size`, and to `rounds` or the split's.
 
     Without `layout.answers`, options index `split.answers`. Withholding the image masks every
-    region. Withholding the history makes each round the first of a dialog of its own, so that it
-    sees the caption alone and the batch is [B * T, 1].
+    region, and withholding the answers leaves the history its questions. Withholding the history
+    leaves a game its last pair; in VisDial it makes each round the first of a dialog of its own,
+    which sees the caption alone, so that the batch is [B * T, 1].
     """
-    rounds, regions = _rounds(split, indices, size), _regions(split, indices, size)
-    if layout.withhold == "image" and regions:
-        regions = regions._replace(mask=np.zeros_like(regions.mask))
-    if layout.withhold == "history":
-        regions = regions and Regions(*(np.repeat(part, split.rounds, 0) for part in regions))
-        apart = (part.reshape(-1, 1, *part.shape[2:]) for part in rounds[1:])
-        rounds = _Rounds(np.repeat(rounds.captions, split.rounds), *apart)
-    if layout.relevances:
-        unannotated = ~rounds.relevances.any(axis=-1)
-        rounds.options[unannotated] = rounds.targets[unannotated] = NONE
+    ids = pad_rows(np.asarray(indices, np.int32), size, fill=NONE)
+    regions = None
+    if split.images:
+        images = [] if layout.withhold == "image" else list(map(split.image, indices))
+        regions = assembly.padded_regions(images, (size, split.images.regions, split.images.width))
+    make = _game_batch if split.games else _visdial_batch
+    return make(split, ids, regions, layout, rounds or split.rounds)
 
-    options, answers = split.answer_row[rounds.options], None
-    words = split.answers[options]
-    true_words = np.take_along_axis(words, rounds.targets[..., None, None].clip(0), axis=2)
+
+def _stacked(
+    arrays: Sequence[np.ndarray], shape: tuple[int, ...], fill: float = NONE
+) -> np.ndarray:
+    stacked = np.full(shape, fill, np.int32 if isinstance(fill, int) else np.float32)
+    for row, array in enumerate(arrays):
+        stacked[row][tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def _visdial_batch(
+    split: Split, ids: np.ndarray, regions: Regions | None, layout: BatchLayout, rounds: int
+) -> Batch:
+    dialogs, shape = [split.dialog(index) for index in ids[ids != NONE]], (len(ids), rounds)
+    questions = _stacked([dialog.questions for dialog in dialogs], shape)
+    said = _stacked([dialog.answers for dialog in dialogs if layout.withhold != "answers"], shape)
+    targets = _stacked([dialog.targets for dialog in dialogs], shape)
+    options = _stacked([dialog.options for dialog in dialogs], (*shape, split.candidates))
+    relevances = None
+    if layout.relevances:
+        relevances = np.zeros(options.shape, np.float32)
+        for row, dialog in zip(relevances, dialogs, strict=False):
+            row[dialog.dense_rounds, : dialog.options.shape[1]] = dialog.relevances
+        unannotated = ~relevances.any(axis=-1)
+        options[unannotated] = targets[unannotated] = NONE
+    if layout.withhold == "history":
+        regions = regions and Regions(*(np.repeat(part, rounds, 0) for part in regions))
+        ids, options = np.repeat(ids, rounds), options.reshape(-1, 1, split.candidates)
+        questions, said, targets = (part.reshape(-1, 1) for part in (questions, said, targets))
+
+    words = split.captions(ids), split.questions[questions], split.answer_words(said)
+    inputs = assembly.visdial_dialogs(regions, *words, layout)
+    batch = Batch(inputs, ids, split.answer_row[options], targets, relevances=relevances)
+    return _with_candidates(batch, split.answers, layout)
+
+
+def _with_candidates(batch: Batch, answers: np.ndarray, layout: BatchLayout) -> Batch:
+    options = np.asarray(batch.options)
+    if layout.option_words:
+        batch = batch._replace(option_words=answers[options])
+    if layout.replies:
+        batch = batch._replace(replies=assembly.plan_replies(answers[options], layout))
+    if layout.true_replies:
+        true = np.take_along_axis(options, np.maximum(batch.targets, 0)[..., None], axis=2)
+        batch = batch._replace(true_replies=assembly.plan_replies(answers[true], layout))
     if layout.answers:
         distinct, place = np.unique(options, return_inverse=True)
-        tokens = split.answers[distinct]
-        tokens = marked(tokens) if layout.answer_markers else tokens
-        answers = Answers.plan(tokens, chunk_width(options.size))
-        options = np.where(options == NONE, NONE, place).astype(np.int32)
+        batch = batch._replace(
+            answers=assembly.plan_answers(answers[distinct], options.size, layout),
+            options=np.where(options == NONE, NONE, place).astype(np.int32),
+        )
+    return batch
+
+
+def _game_batch(
+    split: Split, ids: np.ndarray, regions: Regions | None, layout: BatchLayout, rounds: int
+) -> Batch:
+    games = [split.dialog(index) for index in ids[ids != NONE]]
+    heard = slice(-1 if layout.withhold == "history" else 0, None)
+    questions = _stacked([game.questions[heard] for game in games], (len(ids), rounds))
+    answers = _stacked([game.answers[heard] for game in games], questions.shape)
+    said = np.full_like(answers, NONE) if layout.withhold == "answers" else answers
+    words = split.questions[questions], split.answer_words(said)
+
+    categories = _stacked([game.categories for game in games], (len(ids), split.candidates))
+    shares = split.answer_shares
     return Batch(
-        dialogs=_dialogs(split, rounds, regions, layout),
-        ids=rounds.captions,
-        options=options,
-        option_words=words,
-        targets=rounds.targets,
-        answers=answers,
-        true_replies=_replies(true_words) if layout.true_replies else None,
-        replies=_replies(words) if layout.replies else None,
-        relevances=rounds.relevances if layout.relevances else None,
+        dialogs=assembly.game_dialogs(regions, *words, layout),
+        ids=ids,
+        options=np.where(categories == NONE, NONE, np.arange(split.candidates))[:, None],
+        targets=_stacked([np.array([game.target]) for game in games], (len(ids), 1)),
+        games=Games(
+            categories=categories.clip(0),
+            boxes=_stacked([game.boxes for game in games], (*categories.shape, 8), fill=0.0),
+            answers=answers.clip(0),
+            answer_words=split.answer_words(np.arange(len(shares))),
+            answer_shares=shares,
+        ),
     )
-
-
-def _rounds(split: Split, indices: Indices, size: int) -> _Rounds:
-    questions, answers, targets = np.full((3, size, split.rounds), NONE, np.int32)
-    options = np.full((size, split.rounds, split.candidates), NONE, np.int32)
-    relevances = np.zeros(options.shape, np.float32)
-    for row, index in enumerate(indices):
-        dialog = split.dialog(index)
-        rounds, candidates = dialog.options.shape
-        questions[row, :rounds] = dialog.questions
-        answers[row, :rounds] = dialog.answers
-        targets[row, :rounds] = dialog.targets
-        options[row, :rounds, :candidates] = dialog.options
-        relevances[row, dialog.dense_rounds, :candidates] = dialog.relevances
-    captions = pad_rows(np.asarray(indices, np.int32), size, fill=NONE)
-    return _Rounds(captions, questions, answers, targets, options, relevances)
-
-
-def _dialogs(
-    split: Split, rounds: _Rounds, regions: Regions | None, layout: BatchLayout
-) -> Dialogs:
-    captions, questions = split.captions[rounds.captions], split.questions[rounds.questions]
-    answers = split.answers[split.answer_row[rounds.answers]]
-    pairs = _closed_up(np.concatenate([questions, answers], axis=-1)[:, :-1])
-    width = chunk_width(rounds.questions.size)
-    return Dialogs(
-        regions=regions,
-        questions=build_tree(questions, width),
-        history=build_tree(_history_rows(captions, pairs), width),
-        round_mask=rounds.questions != NONE,
-        transcript=_transcript(captions, pairs) if layout.transcript else None,
-    )
-
-
-def _regions(split: Split, indices: Indices, size: int) -> Regions | None:
-    if split.images is None:
-        return None
-    features = np.zeros((size, split.images.regions, split.images.width), np.float16)
-    mask = np.zeros(features.shape[:2], bool)
-    for row, index in enumerate(indices):
-        image = split.image(index)
-        features[row, : len(image)] = image
-        mask[row, : len(image)] = True
-    return Regions(features, mask)
-
-
-def _closed_up(tokens: np.ndarray) -> np.ndarray:
-    """With every PAD moved to the end."""
-    return np.take_along_axis(tokens, np.argsort(tokens == PAD, kind="stable"), axis=-1)
-
-
-def _history_rows(captions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    dialogs, earlier_rounds, length = pairs.shape
-    rows = np.full((dialogs, 1 + earlier_rounds, max(captions.shape[-1], length)), PAD, np.int32)
-    rows[:, 0, : captions.shape[-1]] = captions
-    rows[:, 1:, :length] = pairs
-    return rows
-
-
-def _transcript(captions: np.ndarray, pairs: np.ndarray) -> PrefixTree:
-    """Each round's text is a prefix of the next, so the tree is one chain for each dialog."""
-    rows = _history_rows(captions, marked(pairs, start=False))
-    whole = _closed_up(rows.reshape(len(rows), 1, -1))
-    said = np.arange(whole.shape[-1]) < np.cumsum((rows != PAD).sum(-1), axis=-1)[..., None]
-    return build_tree(np.where(said, whole, PAD), width=len(rows))
-
-
-def _replies(words: np.ndarray) -> PrefixTree:
-    sentences = math.prod(words.shape[:-1])
-    starts = np.arange(sentences) // words.shape[2]
-    return build_tree(marked(words), chunk_width(sentences), starts)

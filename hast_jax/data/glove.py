@@ -11,7 +11,7 @@ import numpy as np
 
 from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.errors import UserError
-from hast_jax.files import cut_off, require_file, zip_members
+from hast_jax.files import BYTE_ORDER_MARK, cut_off, require_file, zip_members
 from hast_jax.tfds_builders.records import as_numbers
 
 
@@ -23,7 +23,7 @@ def read_glove(path: Path, vocabulary: Vocabulary, width: int) -> dict[int, np.n
     first = True
     with _opened(path, width) as file:
         for number, line in enumerate(file, start=1):
-            line = line.removeprefix(b"\xef\xbb\xbf").rstrip()
+            line = line.removeprefix(BYTE_ORDER_MARK).rstrip()
             if not line:
                 continue
             blanks = line.count(b" ")

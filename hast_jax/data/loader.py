@@ -1,76 +1,125 @@
-"""Batches for all devices, made ahead of the step that needs them."""
+"""Batches for this host's devices, made ahead of the step that needs them."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import grain
 import jax
 import numpy as np
 
+from hast_jax import hosts
 from hast_jax.data.batch import Batch, BatchLayout
 from hast_jax.data.batching import Indices, make_batch
-from hast_jax.data.size_classes import SizeClasses
+from hast_jax.data.size_classes import SizeClasses, rounds_class
 from hast_jax.data.split import Split
 
 Tree = TypeVar("Tree")
+Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 
 SAMPLED_BATCHES = 16
 
 
-class Loader:
-    """A batch depends on its dialogs alone, so a resumed run sees what an unbroken one would."""
+class _Loaded(NamedTuple):
+    indices: np.ndarray
+    parts: list[Batch]
+    size_class: int
+    batch: Batch
 
-    def __init__(self, split: Split, batch_size: int, devices: int, layout: BatchLayout) -> None:
-        self._dialogs = len(split)
+
+class Loader:
+    """A batch depends on its dialogs alone, so a resumed run sees what an unbroken one would.
+
+    Each host makes `parts` parts of it, stacked on a leading axis, and reads only their dialogs.
+    """
+
+    def __init__(
+        self, split: Split, batch_size: int, parts: int, layout: BatchLayout, training: bool = False
+    ) -> None:
+        self._split, self._layout, self._training = split, layout, training
         self._batch_size = min(batch_size, len(split))
-        self._devices = devices
-        self._share = -(-self._batch_size // devices)
-        self._make = functools.partial(make_batch, split, size=self._share, layout=layout)
-        # Sample batches as they will come: shuffled in training, in file order otherwise.
-        order = np.arange(len(split))
-        if layout.answers or layout.true_replies:
-            order = np.random.default_rng(0).permutation(order)
-        starts = np.unique(np.linspace(0, len(split) - self._share, SAMPLED_BATCHES, dtype=int))
-        sample = [self._make(order[start : start + self._share]).sizes() for start in starts]
-        self._classes = SizeClasses(sample)
+        self.share = -(-self._batch_size // (parts * hosts.count()))
+        self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
+        self._rounds = np.minimum(rounds_class(split.lengths), split.rounds)
+        self._classes = functools.cache(self._sample_classes)
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self._dialogs // self._batch_size)
+        return -(-len(self._split) // self._batch_size)
 
     def batch(self, indices: Indices) -> Batch:
-        """The dialogs `indices` in order over a leading device axis, then empty ones."""
-        share = self._share
-        parts = [self._make(indices[d * share : (d + 1) * share]) for d in range(self._devices)]
-        sizes = self._classes.fitting([part.sizes() for part in parts])
+        """This host's share of the dialogs `indices`, which fill the parts in order."""
+        return next(self._agreed(iter([self._load(np.asarray(indices))])))[1]
+
+    def in_order(self) -> Batches:
+        """One pass."""
+        return self._prefetched(range(self.steps_per_epoch), lambda _: np.arange(len(self._split)))
+
+    def shuffled(self, seed: Sequence[int], steps: range) -> Batches:
+        """`steps` of an endless run of epochs, each shuffled anew."""
+        return self._prefetched(
+            steps, lambda epoch: np.random.default_rng([*seed, epoch]).permutation(len(self._split))
+        )
+
+    def _prefetched(self, steps: range, order_in: Callable[[int], np.ndarray]) -> Batches:
+        @functools.lru_cache(maxsize=2)
+        def batches_in(epoch: int) -> list[np.ndarray]:
+            """Dialogs of like length go together, and each batch where its dialogs stood."""
+            order = order_in(epoch)
+            places = np.argsort(-self._rounds[order], kind="stable")
+            cuts = np.split(places, range(self._batch_size, len(places), self._batch_size))
+            return [order[cut] for cut in sorted(cuts, key=np.mean)]
+
+        def load(step: int) -> _Loaded:
+            epoch, place = divmod(step, self.steps_per_epoch)
+            return self._load(batches_in(epoch)[place])
+
+        ahead = 2 * hosts.STEPS_PER_AGREEMENT if hosts.count() > 1 else 4
+        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=ahead)
+        loaded = grain.MapDataset.range(steps.start, steps.stop).map(load)
+        return self._agreed(iter(loaded.to_iter_dataset(options)))
+
+    def _load(self, indices: np.ndarray) -> _Loaded:
+        share, rounds = self.share, int(self._rounds[indices].max())
+        parts = [
+            make_batch(self._split, indices[part * share :][:share], share, self._layout, rounds)
+            for part in self._own_parts
+        ]
+        size_class = self._classes(rounds).number([part.sizes() for part in parts])
+        return _Loaded(indices, parts, size_class, self._padded(indices, parts, size_class))
+
+    def _padded(self, indices: np.ndarray, parts: list[Batch], size_class: int) -> Batch:
+        sizes = self._classes(int(self._rounds[indices].max())).sizes(size_class)
         return stack([part.padded(sizes) for part in parts])
 
-    def in_order(self) -> Iterator[tuple[int, Batch]]:
-        """One pass: the number of real dialogs, and the batch."""
-        return self._prefetched(range(self.steps_per_epoch), lambda _: np.arange(self._dialogs))
+    def _agreed(self, loaded: Iterator[_Loaded]) -> Batches:
+        """Every host takes the largest class that any needs. With unequal shapes they hang."""
+        at_once = hosts.STEPS_PER_AGREEMENT if hosts.count() > 1 else 1
+        while block := list(itertools.islice(loaded, at_once)):
+            classes = hosts.highest([step.size_class for step in block])
+            for (indices, parts, own, batch), agreed in zip(block, classes, strict=True):
+                yield indices, batch if agreed == own else self._padded(indices, parts, agreed)
 
-    def shuffled(self, seed: Sequence[int], steps: range) -> Iterator[tuple[int, Batch]]:
-        """The same for `steps` of an endless run of epochs, each shuffled anew."""
-
-        @functools.lru_cache(maxsize=2)
-        def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([*seed, epoch]).permutation(self._dialogs)
-
-        return self._prefetched(steps, order)
-
-    def _prefetched(
-        self, steps: range, order: Callable[[int], np.ndarray]
-    ) -> Iterator[tuple[int, Batch]]:
-        def load(step: int) -> tuple[int, Batch]:
-            epoch, place = divmod(step, self.steps_per_epoch)
-            indices = order(epoch)[place * self._batch_size : (place + 1) * self._batch_size]
-            return len(indices), self.batch(indices)
-
-        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
-        batches = grain.MapDataset.range(steps.start, steps.stop).map(load)
-        return iter(batches.to_iter_dataset(options))
+    def _sample_classes(self, rounds: int) -> SizeClasses[list[Any]]:
+        """From the text of batches like those to come, the same ones on every host."""
+        order, share = np.arange(len(self._split)), self.share
+        if self._training:
+            order = np.random.default_rng(0).permutation(order)
+        alike, shorter = (
+            order[own[order]] for own in (self._rounds == rounds, self._rounds < rounds)
+        )
+        starts = np.unique(np.linspace(0, max(len(alike) - share, 0), SAMPLED_BATCHES, dtype=int))
+        pool = np.concatenate([alike, shorter[:share]])
+        layout = dataclasses.replace(self._layout, withhold=self._layout.withhold or "image")
+        batches = (
+            make_batch(self._split, pool[at:][:share], share, layout, rounds) for at in starts
+        )
+        return SizeClasses([batch.sizes() for batch in batches])
 
 
 def stack(trees: Sequence[Tree]) -> Tree:
+    if len(trees) == 1:  # Saves a copy of the features.
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], trees[0])
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

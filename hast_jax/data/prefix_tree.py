@@ -14,10 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hast_jax.data.plan import ROOT, Array, Plan, distinct_sentences, pad_rows
 from hast_jax.data.vocabulary import PAD
-
-Array = np.ndarray | jax.Array
-ROOT = 0
 
 
 class Chunks(NamedTuple):
@@ -37,36 +35,25 @@ class TreeSizes(NamedTuple):
     leaf_chunks: int
 
 
-class PrefixTree(NamedTuple):
+class PrefixTree(Plan):
     words: Array  # [distinct words] vocabulary ids, PAD first
     branches: Chunks  # nodes with children
     leaves: Chunks  # nodes without, which need no recurrent product
-    paths: Array  # [..., L] row of each sentence's prefixes, ROOT past its end
 
     @property
     def first_leaf(self) -> int:
         return 1 + self.branches.word.size
 
-    @property
-    def mask(self) -> Array:
-        return self.paths != ROOT
-
-    @property
-    def lengths(self) -> jax.Array:
-        return jnp.sum(self.mask, axis=-1)
+    def parent_rows(self) -> tuple[int, Array]:
+        return self.first_leaf, 1 + self.branches.used * self.branches.word.shape[1]
 
     def nodes(self) -> tuple[jax.Array, jax.Array]:
-        """The vocabulary id of each row's last word, and the row of its parent."""
         root = jnp.zeros(1, jnp.int32)
         word, parent = (
             jnp.concatenate([root, of_branches.ravel(), of_leaves.ravel()])
             for of_branches, of_leaves in zip(self.branches[:2], self.leaves[:2], strict=True)
         )
         return jnp.asarray(self.words)[word], parent
-
-    def tokens(self) -> jax.Array:
-        """The sentences as vocabulary ids [..., L], ending in PAD."""
-        return self.nodes()[0][self.paths]
 
     def sizes(self) -> TreeSizes:
         return TreeSizes(len(self.words), len(self.branches.word), len(self.leaves.word))
@@ -82,26 +69,12 @@ class PrefixTree(NamedTuple):
         )
 
 
-def pad_rows(array: Array, rows: int, fill: int = 0) -> np.ndarray:
-    padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
-    padded[: len(array)] = array
-    return padded
-
-
 def chunk_width(sentences: int) -> int:
     """Nodes to a chunk, for a tree of at most that many sentences."""
     if jax.default_backend() == "cpu":
         # Narrow chunks stay in cache and waste little on a tree's thin levels.
         return int(np.clip(sentences // 5, 8, 256))
     return min(sentences, 4096)
-
-
-def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows of `tokens` [S, L], prefixes adjacent, and each row's place there."""
-    tokens = np.ascontiguousarray(tokens)
-    as_bytes = tokens.view(f"V{tokens.shape[1] * tokens.itemsize}").ravel()
-    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return tokens[first], inverse.astype(np.int32)
 
 
 def build_tree(tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> PrefixTree:

@@ -1,171 +1,211 @@
-"""Turns data settings into prepared TFDS data sets, building what is missing."""
+"""Turns data settings into prepared TFDS data sets, building what is missing.
+
+`find_splits` does the short part, which is enough to check the data, and `convert` the long one.
+"""
 
 import dataclasses
-import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hast_jax.data import scenes, sources
+import numpy as np
+
+from hast_jax.data import catalogue, selection, sources
+from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
+from hast_jax.data.generated import generated_folder
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.files import local_path, read_json, write_json
+from hast_jax.files import local_path
 from hast_jax.settings import DataSettings
+from hast_jax.tfds_builders.base import working_folder
+from hast_jax.tfds_builders.dialog_builder import DialogBuilder
+from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.guesswhat import GuesswhatGames
 from hast_jax.tfds_builders.image_features import ImageFeatures
-from hast_jax.tfds_builders.origins import Origin, short_digest
+from hast_jax.tfds_builders.origins import Origin
 from hast_jax.tfds_builders.visdial import VisdialDialogs
 
 
 @dataclasses.dataclass(frozen=True)
-class SplitOrigin:
-    """Where a prepared split came from. Run folders and the catalogue keep it as JSON."""
+class FoundSplit:
+    """Its dialogs are prepared, and its features are located."""
 
-    source_dir: str
-    version: str
-    dialogs: Origin
-    features: Origin | None
-    features_place: str  # the file, folder or pattern that named them
-
-    @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "SplitOrigin":
-        features = Origin(**values["features"]) if values["features"] else None
-        return cls(**{**values, "dialogs": Origin(**values["dialogs"]), "features": features})
+    origin: SplitOrigin  # with features only where prepared ones stand in for files that are gone
+    dialogs: DialogBuilder
+    kept: np.ndarray
+    files: list[FeatureFile]
 
     @property
-    def digest(self) -> str:
-        return short_digest([self.dialogs.digest, self.features and self.features.digest])
+    def held(self) -> np.ndarray:
+        return np.concatenate([file.image_ids[file.region_counts > 0] for file in self.files])
+
+    @property
+    def missing_images(self) -> np.ndarray:
+        needed = self.dialogs.metadata["image_ids"][self.kept]
+        return np.setdiff1d(needed, self.held if self.files else needed)
 
 
 @dataclasses.dataclass(frozen=True)
 class PreparedSplit:
     origin: SplitOrigin
-    dialogs: VisdialDialogs
+    dialogs: DialogBuilder
     images: ImageFeatures | None
+    kept: np.ndarray
+    left_out: dict[str, int]
 
 
-def data_folder(settings: DataSettings) -> Path:
-    return local_path(settings.data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
+def training_names(settings: DataSettings) -> list[str]:
+    return ["val"] if settings.train_on_val else ["train", "val"]
 
 
-def prepare_split(
-    settings: DataSettings, split: str, known: Mapping[str, SplitOrigin]
-) -> PreparedSplit:
-    """Prepares a split from the source files as they are now.
+def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataSettings, Origins]:
+    """The settings, and the earlier data that stands in for a source folder.
+
+    GuessWhat?! needs no images, so there `auto` becomes `none` if it finds no feature file.
+    """
+    if settings.source_dir or not (known or settings.generated_dialogs):
+        known = {} if settings.source_dir else catalogue.only_entry(settings)
+    if settings.games and settings.features == "auto":
+        folder = local_path(settings.source_dir)
+        found = settings.source_dir and folder.is_dir() and sources.feature_paths(folder)
+        if not (known["val"].features if known else found):
+            settings = dataclasses.replace(settings, features="none")
+    return settings, known or {}
+
+
+def prepare_split(settings: DataSettings, name: str, known: Origins) -> PreparedSplit:
+    return convert(settings, find_splits(settings, [name], known))[name]
+
+
+def prepare_for_training(
+    settings: DataSettings, known: Origins | None = None
+) -> dict[str, PreparedSplit]:
+    settings, known = settled(settings, known)
+    found = find_splits(settings, training_names(settings), known)
+    for split in found.values():
+        if not split.dialogs.metadata["labelled"]:
+            raise UserError(f'{split.origin.dialogs.files[0]} has no "gt_index" to train with.')
+    return convert(settings, found, catalogued=True)
+
+
+def find_splits(
+    settings: DataSettings, names: Sequence[str], known: Origins
+) -> dict[str, FoundSplit]:
+    """From the source files as they are now.
 
     With no `source_dir` set, the folder and the features are those of `known`, and where
     their files are gone the data once prepared from them stands in.
     """
-    data_dir = data_folder(settings)
     known = {} if settings.source_dir else known
     folder, version = _source_folder(settings, known)
-    place = _features_place(settings, folder, known)
-    earlier = known.get(split)
+    place = Path(known["val"].features_place) if known else folder
+    if settings.has_features and settings.features != "auto":
+        place = local_path(settings.features)
+    found = {name: _find(settings, name, folder, version, place, known.get(name)) for name in names}
+    if len({split.origin.version for split in found.values()}) > 1:
+        raise UserError(f"The splits in {folder} are of different versions.")
+    return found
 
-    def opened(builder: Any, error: MissingFileError, origin: Origin | None) -> Any:
+
+def _find(
+    settings: DataSettings,
+    name: str,
+    folder: Path,
+    version: str,
+    place: Path,
+    earlier: SplitOrigin | None,
+) -> FoundSplit:
+    data_dir = data_folder(settings)
+    builder, local = GuesswhatGames if settings.games else VisdialDialogs, working_folder(data_dir)
+
+    def standing_in(builder: Any, origin: Origin | None, error: MissingFileError) -> Any:
         if origin and (prepared := builder(origin, data_dir)).is_prepared():
             return prepared
         raise error
 
     try:
-        version, files = sources.dialog_files(folder, version, split)
-        dialogs = VisdialDialogs(Origin.of(files, data_dir), data_dir)
+        version, paths = sources.dialog_files(folder, version, name)
+        dialogs = builder(Origin.of(paths, local), data_dir)
     except MissingFileError as error:
         origin = earlier.dialogs if earlier and earlier.version == version else None
-        dialogs = opened(VisdialDialogs, error, origin)
+        dialogs = standing_in(builder, origin, error)
     dialogs.prepare()
 
-    images = None
+    kept, files, features = selection.by_status(dialogs, settings).kept, [], None
     if settings.has_features:
-        image_ids = dialogs.metadata["image_ids"]
         try:
-            files = sources.feature_files(place, version, split, image_ids)
-            images = ImageFeatures(Origin.of(files, data_dir), data_dir)
+            image_ids = dialogs.metadata["image_ids"][kept]
+            files = sources.feature_files(place, version, name, image_ids, local)
         except MissingFileError as error:
             origin = earlier.features if earlier and earlier.features_place == str(place) else None
-            images = opened(ImageFeatures, error, origin)
-        images.prepare()
-        images.rows_of(image_ids)
-    origins = dialogs.origin, images.origin if images else None
-    return PreparedSplit(SplitOrigin(str(folder), version, *origins, str(place)), dialogs, images)
+            features = standing_in(ImageFeatures, origin, error).origin
+    found = SplitOrigin(str(folder), version, dialogs.origin, features, str(place))
+    return FoundSplit(found, dialogs, kept, files)
 
 
-def prepare_for_training(
-    settings: DataSettings, known: Mapping[str, SplitOrigin] | None = None
+def convert(
+    settings: DataSettings, found: Mapping[str, FoundSplit], catalogued: bool = False
 ) -> dict[str, PreparedSplit]:
-    """Train and val, or val alone with `train_on_val`.
+    """Converts the features. `catalogued` lets later runs find the splits without sources."""
+    data_dir, images = data_folder(settings), {}
+    require_usable(settings, found)
+    for name, split in found.items():
+        paths, origin = [file.path for file in split.files], split.origin.features
+        if paths or origin:
+            images[name] = ImageFeatures(
+                origin or Origin.of(paths, working_folder(data_dir)), data_dir
+            )
+    waiting = [found[name] for name in images if not images[name].is_prepared()]
+    _require_space(working_folder(data_dir), feature_bytes(waiting))
 
-    They enter the catalogue by which later runs find them without sources.
-    """
-    if not (known or settings.source_dir or settings.generated_dialogs):
-        known = _only_catalogue_entry(settings)
-    names = ["val"] if settings.train_on_val else ["train", "val"]
-    splits = {name: prepare_split(settings, name, known or {}) for name in names}
-    for split in splits.values():
-        if not split.dialogs.metadata["labelled"]:
-            raise UserError(f'{split.origin.dialogs.files[0]} has no "gt_index" to train with.')
-    if settings.train_on_val:
-        return splits
-    train, val = splits.values()
-    if train.origin.version != val.origin.version:
-        raise UserError(f"Train and val in {train.origin.source_dir} are of different versions.")
-    require_width(val, train.images.width if train.images else 0, "train's")
-    if settings.source_dir and not train.dialogs.metadata["generated"]:
-        key = [
-            train.origin.source_dir,
-            train.origin.version,
-            train.origin.features_place,
-            settings.has_features,
-        ]
-        entry = {name: dataclasses.asdict(split.origin) for name, split in splits.items()}
-        path = _catalogue(settings) / f"{short_digest(key)}.json"
-        if not path.exists() or read_json(path) != entry:
-            write_json(path, entry)
+    splits = {name: _converted(settings, split, images.get(name)) for name, split in found.items()}
+    generated = any(split.dialogs.metadata["generated"] for split in splits.values())
+    if catalogued and settings.source_dir and not generated:
+        catalogue.enter(settings, {name: split.origin for name, split in splits.items()})
     return splits
 
 
-def require_width(split: PreparedSplit, width: int, whose: str) -> None:
-    if split.images and split.images.width != width:
+def require_usable(settings: DataSettings, found: Mapping[str, FoundSplit]) -> None:
+    """All that can be told without reading the features themselves."""
+    with_files = {name: split for name, split in found.items() if split.files}
+    for split in with_files.values():
+        selection.with_images(split.dialogs, settings, split.held, [f.path for f in split.files])
+        first_name, first = next(iter(with_files.items()))
+        split.files[0].kind.require(first.files[0].kind, split.files[0].path, f"{first_name}'s")
+
+
+def feature_bytes(splits: Sequence[FoundSplit]) -> int:
+    """The disk space that their features take once prepared."""
+    files = {file.path: file for split in splits for file in split.files}
+    return sum(int(file.region_counts.sum()) * (2 * file.width + 16) for file in files.values())
+
+
+def _require_space(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(
-            f"The features in {split.images.origin.files[0]} are {split.images.width} wide, but "
-            f"{whose} are {width} wide. Use features of the same extraction."
+            f"The prepared features need {needed / 1e9:.1f} GB, but {folder} has "
+            f"{free / 1e9:.1f} GB free. Make room, or set data.data_dir."
         )
 
 
-def _source_folder(settings: DataSettings, known: Mapping[str, SplitOrigin]) -> tuple[Path, str]:
+def _converted(
+    settings: DataSettings, split: FoundSplit, images: ImageFeatures | None
+) -> PreparedSplit:
+    dialogs = split.dialogs
+    if not images:
+        return PreparedSplit(split.origin, dialogs, None, *selection.by_status(dialogs, settings))
+    images.prepare()
+    held = np.array(list(images.row_of), np.int64)
+    chosen = selection.with_images(dialogs, settings, held, images.origin.files)
+    origin = dataclasses.replace(split.origin, features=images.origin)
+    return PreparedSplit(origin, dialogs, images, *chosen)
+
+
+def _source_folder(settings: DataSettings, known: Origins) -> tuple[Path, str]:
+    version = sources.GAMES if settings.games else settings.version
     if settings.source_dir:
-        return local_path(settings.source_dir), settings.version
+        return local_path(settings.source_dir), version
     if settings.generated_dialogs:
-        parent = data_folder(settings) / "hast_jax"
-        return scenes.generated_folder(parent, settings.generated_dialogs), settings.version
-    val = known["val"]
-    return Path(val.source_dir), val.version if settings.version == "auto" else settings.version
-
-
-def _features_place(settings: DataSettings, folder: Path, known: Mapping[str, SplitOrigin]) -> Path:
-    if settings.has_features and settings.features != "auto":
-        return local_path(settings.features)
-    return Path(known["val"].features_place) if known else folder
-
-
-def _catalogue(settings: DataSettings) -> Path:
-    return data_folder(settings) / "hast_jax" / "catalogue"
-
-
-def _only_catalogue_entry(settings: DataSettings) -> dict[str, SplitOrigin]:
-    entries = {}
-    for path in sorted(_catalogue(settings).glob("*.json")):
-        entry = {name: SplitOrigin.from_dict(origin) for name, origin in read_json(path).items()}
-        train = entry["train"]
-        if (
-            settings.version in ("auto", train.version)
-            and bool(train.features) == settings.has_features
-            and _features_place(settings, Path(), entry) == Path(train.features_place)
-        ):
-            entries[train.digest, entry["val"].digest] = entry
-    if len(entries) == 1:
-        return next(iter(entries.values()))
-    folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))
-    held = f"{len(entries)} data sets, from {folders}" if entries else "no prepared data that fits"
-    raise UserError(
-        f"{data_folder(settings)} holds {held}. "
-        "Set --config.data.source_dir to the folder with the VisDial files."
-    )
+        parent = working_folder(data_folder(settings)) / "hast_jax"
+        return generated_folder(parent, settings.dataset, settings.generated_dialogs), version
+    return Path(known["val"].source_dir), known["val"].version if version == "auto" else version

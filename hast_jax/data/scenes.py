@@ -4,7 +4,6 @@ A scene has a thing in each of three places. A dialog asks what is in a place an
 about "it". The image holds the answer, and only the history says which thing "it" is.
 """
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -44,21 +43,6 @@ PLACES = ("on the left", "in the middle", "on the right")
 ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers]
 ROUNDS = 10
 NOISE = 0.02
-# Part of the folder's name: raise it whenever the output changes.
-REVISION = 1
-
-
-def generated_folder(parent: Path, dialogs: int) -> Path:
-    """A source folder with that many train dialogs and an eighth as many for val."""
-    folder = parent / f"generated_{REVISION}_{dialogs}"
-    if not folder.exists():
-        parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=parent) as scratch:
-            partial = Path(scratch, "scenes")
-            write_split(partial, "train", range(dialogs))
-            write_split(partial, "val", range(dialogs, dialogs + max(dialogs // 8, 1)))
-            partial.rename(folder)
-    return folder
 
 
 def write_split(folder: Path, split: str, image_ids: range) -> None:

@@ -1,5 +1,6 @@
 """A few padded shapes for all batches, since each new shape costs a compilation."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -23,13 +24,22 @@ class SizeClasses(Generic[Sizes]):
 
         self._profile: Sizes = jax.tree.map(roomy, *sample)
 
-    def fitting(self, needs: Sequence[Sizes]) -> Sizes:
-        """The smallest class that holds every one of `needs`."""
+    def number(self, needs: Sequence[Sizes]) -> int:
+        """That of the smallest class that holds every one of `needs`."""
         need = np.array(jax.tree.leaves(largest(needs)))
+        return next(c for c in itertools.count() if np.all(need <= jax.tree.leaves(self.sizes(c))))
+
+    def sizes(self, number: int) -> Sizes:
         sizes = self._profile
-        while np.any(need > jax.tree.leaves(sizes)):
+        for _ in range(number):
             sizes = jax.tree.map(lambda size: math.ceil(size * GROWTH), sizes)
         return sizes
+
+
+def rounds_class(rounds: np.ndarray) -> np.ndarray:
+    """Rounded up to 4, 6, 8, 12, 16, 24 and so on."""
+    power = 2 ** np.ceil(np.log2(np.maximum(rounds, 4))).astype(int)
+    return np.where((power > 4) & (4 * rounds <= 3 * power), power * 3 // 4, power)
 
 
 def largest(sizes: Sequence[Sizes]) -> Sizes:

@@ -7,8 +7,21 @@ import numpy as np
 
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.settings import VERSIONS
-from hast_jax.tfds_builders.feature_files import FeatureFile, split_label
-from hast_jax.tfds_builders.image_features import require_images
+from hast_jax.tfds_builders.feature_files import FeatureFile, split_named
+from hast_jax.tfds_builders.feature_h5 import split_attribute
+from hast_jax.tfds_builders.image_features import is_tsv, open_features
+
+GAMES = "guesswhat"  # in place of a version
+
+
+def _names(version: str, split: str) -> tuple[str, str]:
+    """A dialog file's name, unpacked and packed."""
+    if version in (GAMES, "own"):
+        stem = (
+            f"guesswhat.{split.replace('val', 'valid')}" if version == GAMES else f"dialogs_{split}"
+        )
+        return f"{stem}.jsonl", f"{stem}.jsonl.gz"
+    return f"visdial_{version}_{split}.json", f"visdial_{version}_{split}.zip"
 
 
 def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path]]:
@@ -17,16 +30,17 @@ def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path
         raise MissingFileError(f"The source folder {folder} does not exist.")
     versions = VERSIONS if version == "auto" else (version,)
     found = {
-        candidate: path
+        candidate: folder / name
         for candidate in versions
-        for ending in ("zip", "json")  # so that an unpacked file wins
-        if (path := folder / f"visdial_{candidate}_{split}.{ending}").exists()
+        for name in reversed(_names(candidate, split))  # so that an unpacked file wins
+        if (folder / name).exists()
     }
     if not found:
-        names = " or ".join(f"visdial_{candidate}_{split}.json" for candidate in versions)
-        raise MissingFileError(f"{folder} has no {names}, plain or as .zip.")
+        names = " or ".join(_names(candidate, split)[0] for candidate in versions)
+        raise MissingFileError(f"{folder} has no {names}, plain or packed.")
     if len(found) > 1:
-        raise UserError(f"{folder} holds v1.0 and v0.9 of {split}. Choose with data.version.")
+        names = " and ".join(path.name for path in found.values())
+        raise UserError(f"{folder} holds {names}. Choose with data.version: {' or '.join(found)}.")
     [(version, path)] = found.items()
     dense = sorted(folder.glob(f"visdial_{version}_{split}*dense*.json"))
     if len(dense) > 1:
@@ -35,32 +49,47 @@ def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path
     return version, [path, *dense]
 
 
-def feature_files(place: Path, version: str, split: str, image_ids: np.ndarray) -> list[Path]:
-    """The files, among those of a folder or pattern, that hold the split's images.
-
-    An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr
-    photos. So a file marked for another split is never used, except that v0.9 val lies
-    inside v1.0 train.
-    """
+def feature_paths(place: Path) -> list[Path]:
+    """Those of a file, a folder or a pattern."""
     if place.is_dir():
-        paths = [path for path in place.iterdir() if path.suffix.lower() in (".h5", ".hdf5")]
+        paths = [p for p in place.iterdir() if p.suffix.lower() in (".h5", ".hdf5") or is_tsv(p)]
     else:
         paths = [place] if place.exists() else [Path(name) for name in glob.glob(str(place))]
-    labels = {path: split_label(path) for path in sorted(paths) if not path.name.startswith(".")}
+    return sorted(path for path in paths if not path.name.startswith("."))
 
-    wanted = ["train", split, None] if version == "0.9" else [split, None]
-    groups = [[path for path in labels if labels[path] == label] for label in wanted]
-    held = [
-        (np.concatenate([FeatureFile.open(path).image_ids for path in group]), group)
-        for group in groups
-        if group
-    ]
-    if not held:
+
+def split_label(path: Path) -> str | None:
+    """The VisDial v1.0 split that a file is for, by its `split` attribute or else its name."""
+    return split_named("" if is_tsv(path) else split_attribute(path)) or split_named(path.name)
+
+
+def feature_files(
+    place: Path, version: str, split: str, image_ids: np.ndarray, data_dir: Path
+) -> list[FeatureFile]:
+    """The files at `place` that hold most of the split's images.
+
+    An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr
+    photos. So a file marked for another split is never used, except that the train file, which
+    is all of COCO 2014, may serve every split of the other data sets.
+    """
+    labels = {path: split_label(path) for path in feature_paths(place)}
+    wanted = {"1.0": [split, None], "0.9": ["train", split, None]}.get(
+        version, [split, None, "train"]
+    )
+    groups = [[path for path in labels if labels[path] == label] for label in dict.fromkeys(wanted)]
+    best: list[FeatureFile] = []
+    most = -1
+    for group in filter(None, groups):
+        files = open_features(group, data_dir)
+        held = np.isin(image_ids, np.concatenate([file.image_ids for file in files])).sum()
+        if held > most:
+            best, most = files, held
+        if held == len(image_ids):
+            break
+    if not best:
         others = "".join(f" {path.name} is for {label}." for path, label in labels.items())
         raise MissingFileError(
-            f"Found no HDF5 features for {split} at {place}.{others} "
-            "Point data.features at them; data.features=none trains without images."
+            f"Found no HDF5 or TSV features for {split} at {place}.{others} Point data.features "
+            "at them, or make them with `hast-jax extract`; data.features=none trains without."
         )
-    ids, group = max(held, key=lambda pair: np.isin(image_ids, pair[0]).sum())
-    require_images(image_ids, ids, group)
-    return group
+    return best

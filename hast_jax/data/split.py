@@ -1,16 +1,19 @@
 """A prepared split, seen through a run's vocabulary and length caps."""
 
 import copy
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from hast_jax.data.prefix_tree import distinct_sentences
-from hast_jax.data.preparation import PreparedSplit
+from hast_jax.data.plan import distinct_sentences
+from hast_jax.data.preparation import FoundSplit, PreparedSplit
 from hast_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
 from hast_jax.settings import DataSettings
+from hast_jax.tfds_builders.guesswhat import ANSWER_WORDS
+from hast_jax.tfds_builders.records import NONE
 from hast_jax.tfds_builders.text import TokenizedPool
-from hast_jax.tfds_builders.visdial_files import NONE, Dialog
 
 
 class Split:
@@ -23,47 +26,84 @@ class Split:
         self, prepared: PreparedSplit, vocabulary: Vocabulary, settings: DataSettings
     ) -> None:
         self._dialogs, self.images = prepared.dialogs, prepared.images
+        self.origin, self.left_out, self.games = prepared.origin, prepared.left_out, settings.games
         metadata = self._dialogs.metadata
-        self.rounds: int = metadata["rounds"]
         self.candidates: int = metadata["candidates"]
         self.generated: bool = metadata["generated"]
         self.question_texts: list[str] = metadata["questions"]
-        self._records = np.arange(len(metadata["image_ids"]))
-        self._image_rows = self.images.rows_of(metadata["image_ids"]) if self.images else []
+        self.answer_texts: list[str] = metadata["answers"]
+        self._records = np.flatnonzero(prepared.kept)
+        self._variants: Sequence[Any] = ()
+        self.lengths: np.ndarray = metadata["round_counts"][self._records]
 
         ids = vocabulary.ids(metadata["words"])
-        self.captions = _table(self._dialogs.pool("captions"), ids, settings.caption_length)
-        self.questions = _table(self._dialogs.pool("questions"), ids, settings.question_length)
-        answers = _table(self._dialogs.pool("answers"), ids, settings.answer_length)
+        tables = {
+            name: _table(self._dialogs.pool(name), ids, settings.length_of(name))
+            for name in self._dialogs.POOLS
+        }
+        self._captions, self.questions = tables.get("captions"), tables["questions"]
         # Answers that encode alike share a row, so that they tie exactly.
-        distinct, row = distinct_sentences(answers[:-1])
-        self.answers = np.concatenate([distinct, answers[-1:]])
+        distinct, row = distinct_sentences(tables["answers"][:-1])
+        self.answers = np.concatenate([distinct, tables["answers"][-1:]])
         self.answer_row = np.append(row, np.int32(NONE))
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def dialog(self, index: int) -> Dialog:
+    @property
+    def rounds(self) -> int:
+        return int(self.lengths.max())
+
+    @functools.cached_property
+    def answer_shares(self) -> np.ndarray:
+        """How often the split says each answer of its pool."""
+        chosen = np.isin(np.arange(len(self._dialogs.metadata["image_ids"])), self._records)
+        said = self._dialogs.said("answers", chosen)
+        return (np.bincount(said, minlength=len(self.answer_texts)) / len(said)).astype(np.float32)
+
+    def dialog(self, index: int) -> Any:
+        """A `Dialog`, or a `Game`."""
+        if self._variants:
+            return self._variants[index]
         return self._dialogs.dialog(int(self._records[index]))
 
     def image(self, index: int) -> np.ndarray:
         """The regions [R, F] of that dialog's image."""
         assert self.images is not None
-        return self.images.features(self._image_rows[self._records[index]])
+        image_id = self._dialogs.metadata["image_ids"][self._records[index]]
+        return self.images.image(int(image_id)).features
+
+    def captions(self, indices: np.ndarray) -> np.ndarray:
+        assert self._captions is not None
+        return self._captions[np.where(indices == NONE, NONE, self._records[indices])]
+
+    def caption_text(self, index: int) -> str:
+        return "" if self.games else self._dialogs.metadata["captions"][self._records[index]]
+
+    def answer_words(self, answers: np.ndarray) -> np.ndarray:
+        """From indices into the file's pool."""
+        return self.answers[self.answer_row[answers]]
 
     def annotated(self) -> np.ndarray:
         """Which dialogs have a dense label with a relevant option."""
         return self._dialogs.metadata["annotated"][self._records]
 
     def fingerprints(self) -> np.ndarray:
-        return self._dialogs.fingerprints()[self._records]
+        """A number for each dialog that is the same in any file."""
+        return self._dialogs.metadata["fingerprints"][self._records]
 
-    def subset(self, chosen: np.ndarray) -> "Split":
-        """The dialogs where `chosen` is true."""
+    def subset(self, chosen: np.ndarray | slice) -> "Split":
         subset = copy.copy(self)
-        subset._records = self._records[chosen]
-        subset.captions = self.captions[np.append(chosen, True)]
+        subset._records, subset.lengths = self._records[chosen], self.lengths[chosen]
+        vars(subset).pop("answer_shares", None)
         return subset
+
+    def variants(self, indices: Sequence[int], dialogs: Sequence[Any]) -> "Split":
+        """Edited `dialogs`, each with the image and caption of the one that `indices` names."""
+        variants = self.subset(np.asarray(indices))
+        variants._variants = dialogs
+        variants.lengths = np.array([len(dialog.questions) for dialog in dialogs])
+        return variants
 
 
 def training_splits(
@@ -73,25 +113,30 @@ def training_splits(
     splits = {name: Split(split, vocabulary, settings) for name, split in prepared.items()}
     if not settings.train_on_val:
         return splits
-    whole, trains = splits["val"], _training_part(prepared["val"], settings.train_on_val)
+    whole, val = splits["val"], prepared["val"]
+    trains = _training_part(val, settings.train_on_val)[val.kept]
     return {"train": whole.subset(trains), "val": whole if trains.all() else whole.subset(~trains)}
 
 
 def training_vocabulary(
-    prepared: Mapping[str, PreparedSplit], settings: DataSettings
+    splits: Mapping[str, PreparedSplit | FoundSplit], settings: DataSettings
 ) -> Vocabulary:
     if settings.train_on_val:
-        val = prepared["val"]
+        val = splits["val"]
         counts = val.dialogs.word_counts(_training_part(val, settings.train_on_val))
     else:
-        counts = prepared["train"].dialogs.word_counts()
+        counts = splits["train"].dialogs.word_counts(splits["train"].kept)
+    if settings.games:  # HAST says each of them, however rare.
+        counts |= {word: max(counts[word], settings.min_word_count) for word in ANSWER_WORDS}
     return Vocabulary.from_counts(counts, settings.min_word_count)
 
 
-def _training_part(split: PreparedSplit, share: float) -> np.ndarray:
+def _training_part(split: PreparedSplit | FoundSplit, share: float) -> np.ndarray:
     """By fingerprint, so that it is the same for every seed and file order."""
-    place = split.dialogs.fingerprints().argsort().argsort()
-    return place < max(round(share * len(place)), 1)
+    place = split.dialogs.metadata["fingerprints"][split.kept].argsort().argsort()
+    trains = split.kept.copy()
+    trains[split.kept] = place < max(round(share * len(place)), 1)
+    return trains
 
 
 def _table(pool: TokenizedPool, ids: np.ndarray, cap: int) -> np.ndarray:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.tfds_builders.visdial_files import NONE, Dialog
+from hast_jax.tfds_builders.records import NONE
+from hast_jax.tfds_builders.visdial_files import Dialog
 
 
 def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:

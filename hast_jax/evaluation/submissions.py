@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from hast_jax.tfds_builders.records import located, numbers
 from hast_jax.tfds_builders.visdial_files import Dialog, find_round, records_of
 
 
-def write_submission(path: Path, dialogs: Sequence[Dialog], ranks: Sequence[np.ndarray]) -> None:
+def write_submission(path: Any, dialogs: Sequence[Dialog], ranks: Sequence[np.ndarray]) -> None:
     records = [
         {"image_id": dialog.image_id, "round_id": index + 1, "ranks": rows[index, :count].tolist()}
         for dialog, rows in zip(dialogs, ranks, strict=True)

@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.data.prefix_tree import Array
+from hast_jax.data.plan import Array
+from hast_jax.models.products import Dense
 
 
 class Memory(NamedTuple):
@@ -15,6 +16,9 @@ class Memory(NamedTuple):
     values: jax.Array  # [..., items, D]
     keys: jax.Array  # [..., items, D]
     mask: jax.Array  # [..., items]
+
+    def pooled(self, weights: jax.Array) -> jax.Array:
+        return jnp.einsum("...i,...id->...d", weights, self.values)
 
 
 def masked_softmax(logits: jax.Array, mask: Array) -> jax.Array:
@@ -28,8 +32,8 @@ class AdditiveAttention(nn.Module):
     hidden_size: int
 
     def setup(self) -> None:
-        self.key = nn.Dense(self.hidden_size)
-        self.guide = nn.Dense(self.hidden_size, use_bias=False)
+        self.key = Dense(self.hidden_size)
+        self.guide = Dense(self.hidden_size, use_bias=False)
         initializer = nn.initializers.normal(self.hidden_size**-0.5)
         self.score = self.param("score", initializer, (self.hidden_size,))
 
@@ -38,9 +42,11 @@ class AdditiveAttention(nn.Module):
             keys += self.guide(jnp.concatenate(guidances, axis=-1))[..., None, :]
         return jnp.tanh(keys) @ self.score
 
+    def weights(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
+        return masked_softmax(self.logits(memory.keys, *guidances), memory.mask)
+
     def __call__(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        weights = masked_softmax(self.logits(memory.keys, *guidances), memory.mask)
-        return jnp.einsum("...i,...id->...d", weights, memory.values)
+        return memory.pooled(self.weights(memory, *guidances))
 
 
 class ElementwiseAttention(nn.Module):
@@ -50,7 +56,7 @@ class ElementwiseAttention(nn.Module):
 
     @nn.compact
     def __call__(self, feature: jax.Array, *guidances: jax.Array) -> jax.Array:
-        guide = nn.Dense(feature.shape[-1], use_bias=False, name="guide")
+        guide = Dense(feature.shape[-1], use_bias=False, name="guide")
         scale = self.param("scale", nn.initializers.ones, (self.heads,))
         # The scales start equal, so the heads differ only because this starts random.
         mix = self.param("mix", nn.initializers.normal(self.heads**-0.5), (self.heads,))

@@ -4,12 +4,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.data.batch import NONE, Answers
-from hast_jax.data.prefix_tree import Array
+from hast_jax.data.batch import Answers
+from hast_jax.data.plan import Array
 from hast_jax.models.attention import AdditiveAttention, masked_softmax
 from hast_jax.models.lstm import take_rows
+from hast_jax.models.products import Dense
 from hast_jax.models.sentences import SentenceEncoder, last_states
 from hast_jax.settings import ModelSettings
+from hast_jax.tfds_builders.records import NONE
 
 
 class CandidateEncoder(nn.Module):
@@ -25,27 +27,27 @@ class CandidateEncoder(nn.Module):
         """One vector for each answer, as wide as the encoder's context."""
         settings = self.settings
         lstm = SentenceEncoder(settings.hidden_size, settings.candidate_layers, name="lstm")
-        states = lstm(answers.tree, embeddings)
+        states = lstm(answers.plan, embeddings)
         if settings.candidate_pooling == "attention":
             vectors = self._attended(states[-1].hidden, answers)
         else:
-            vectors = last_states(states, answers.tree)[-1].hidden
+            vectors = last_states(states, answers.plan)[-1].hidden
         if settings.encoder == "mfb":  # f_d of the Synergistic paper's Eq. 5
-            return jnp.tanh(nn.Dense(settings.mfb_size, name="project")(vectors))
+            return jnp.tanh(Dense(settings.mfb_size, name="project")(vectors))
         return vectors
 
     def _attended(self, states: jax.Array, answers: Answers) -> jax.Array:
-        tree = answers.tree
+        plan = answers.plan
         attention = AdditiveAttention(self.settings.hidden_size, name="attention")
         logits = attention.logits(attention.key(states))
-        weights = masked_softmax(take_rows(logits, tree.paths), tree.mask)
+        weights = masked_softmax(take_rows(logits, plan.paths), plan.mask)
 
         # Pool over the words that exist: most of `paths` is padding.
-        sentence, word = jnp.divmod(answers.positions, tree.paths.shape[1])
+        sentence, word = jnp.divmod(answers.positions, plan.paths.shape[1])
         weight = weights.at[sentence, word].get(mode="fill", fill_value=0)
-        rows = jnp.asarray(tree.paths).at[sentence, word].get(mode="clip")
+        rows = jnp.asarray(plan.paths).at[sentence, word].get(mode="clip")
         weighted = weight[:, None] * take_rows(states, rows)
-        return jax.ops.segment_sum(weighted, sentence, len(tree.paths), indices_are_sorted=True)
+        return jax.ops.segment_sum(weighted, sentence, len(plan.paths), indices_are_sorted=True)
 
 
 def score_options(encodings: jax.Array, answer_vectors: jax.Array, options: Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.models.attention import AdditiveAttention, ElementwiseAttention, Memory
+from hast_jax.models.products import Dense
 
 Item = TypeVar("Item")
 
@@ -35,19 +36,23 @@ class CoAttentionBlock(nn.Module):
 
     def __call__(
         self, memories: Triplet[Memory], guidances: Triplet[jax.Array], shortcut: bool
-    ) -> Triplet[jax.Array]:
-        attended: Triplet[jax.Array] = Triplet._make(
-            self.fca[name](memories[index], *_others(guidances, index))
+    ) -> tuple[Triplet[jax.Array], Triplet[jax.Array]]:
+        """The features, and FCA's weights."""
+        weights: Triplet[jax.Array] = Triplet._make(
+            self.fca[name].weights(memories[index], *_others(guidances, index))
             for index, name in enumerate(Triplet._fields)
         )
+        attended: Triplet[jax.Array] = Triplet._make(map(Memory.pooled, memories, weights))
         if shortcut:
             attended = jax.tree.map(lambda new, old: (new + old) / 2, attended, guidances)
-        if not self.eca_heads:
-            return attended
-        return Triplet._make(
-            self.eca[name](attended[index], *_others(attended, index))
-            for index, name in enumerate(Triplet._fields)
-        )
+        if self.eca_heads:
+            attended = Triplet._make(
+                [
+                    self.eca[name](attended[index], *_others(attended, index))
+                    for index, name in enumerate(Triplet._fields)
+                ]
+            )
+        return attended, weights
 
 
 class HistoryGate(nn.Module):
@@ -56,10 +61,10 @@ class HistoryGate(nn.Module):
     hidden_size: int
 
     def setup(self) -> None:
-        self.question = nn.Dense(self.hidden_size)
-        self.history = nn.Dense(self.hidden_size)
-        self.hidden = nn.Dense(self.hidden_size)
-        self.output = nn.Dense(1)
+        self.question = Dense(self.hidden_size)
+        self.history = Dense(self.hidden_size)
+        self.hidden = Dense(self.hidden_size)
+        self.output = Dense(1)
 
     def __call__(self, question: jax.Array, history: jax.Array) -> jax.Array:
         joined = jnp.concatenate([self.question(question), self.history(history)], axis=-1)

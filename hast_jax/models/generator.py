@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.data.prefix_tree import Array, PrefixTree
+from hast_jax.data.plan import Array, Plan
 from hast_jax.models.beam_search import Beams, beam_search
 from hast_jax.models.encoding import Encoding
 from hast_jax.models.lstm import take_rows
 from hast_jax.models.mfb import pool
+from hast_jax.models.products import Dense, matmul
 from hast_jax.models.sentences import SentenceEncoder, States
 from hast_jax.settings import ModelSettings
 
@@ -28,7 +29,7 @@ class Generator(nn.Module):
         settings, words = self.settings, self.vocabulary_size
         factors = settings.mfb_factors * settings.mfb_size
         self.lstm = SentenceEncoder(settings.hidden_size, 1, settings.dropout)
-        self.context = nn.Dense(factors, use_bias=False)
+        self.context = Dense(factors, use_bias=False)
         initializer = nn.initializers.lecun_normal()
         self.state = self.param("state", initializer, (settings.hidden_size, factors))
         # The fused vector has unit length, not unit variance.
@@ -37,7 +38,7 @@ class Generator(nn.Module):
         self.word_biases = self.param("word_biases", nn.initializers.zeros, (words,))
 
     def __call__(
-        self, encoding: Encoding, replies: PrefixTree, embeddings: jax.Array, train: bool = False
+        self, encoding: Encoding, replies: Plan, embeddings: jax.Array, train: bool = False
     ) -> jax.Array:
         """The log of Eq. 12 for each reply [B, T, N], END included; -inf for a blank.
 
@@ -52,10 +53,10 @@ class Generator(nn.Module):
             fused, logits = self._logits(hidden, take_rows(contexts, round_index))
             return fused, jax.nn.logsumexp(logits, axis=-1)
 
-        branches = slice(replies.first_leaf)
+        parents, used = replies.parent_rows()
         # Skipping the plan's padding pays only where there is no gradient to keep inputs for.
-        used = None if train else 1 + replies.branches.used * replies.branches.word.shape[1]
-        fused, normalizers = _in_chunks(predict, hidden[branches], round_of[branches], used=used)
+        rows, used = (hidden[:parents], round_of[:parents]), None if train else used
+        fused, normalizers = _in_chunks(predict, *rows, used=used)
 
         def log_probability(word: jax.Array, parent: jax.Array) -> jax.Array:
             logit = jnp.vecdot(take_rows(fused, parent), take_rows(self.word_vectors, word))
@@ -86,8 +87,8 @@ class Generator(nn.Module):
     @nn.nowrap
     def _logits(self, hidden: jax.Array, context: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Eq. 13: the fused vector, and each word's logit."""
-        fused = pool(hidden @ self.state, context, self.settings.mfb_size)
-        return fused, fused @ self.word_vectors.T + self.word_biases
+        fused = pool(matmul(hidden, self.state), context, self.settings.mfb_size)
+        return fused, matmul(fused, self.word_vectors.T) + self.word_biases
 
 
 def _in_chunks(function: Callable[..., Any], *arrays: jax.Array, used: Array | None = None) -> Any:

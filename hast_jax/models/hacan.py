@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.attention import Memory
 from hast_jax.models.co_attention import CoAttentionBlock, HistoryGate, Triplet
-from hast_jax.models.encoding import Encoding
+from hast_jax.models.encoding import Attention, DialogEncoder, Encoding
 from hast_jax.models.history_rows import ChangedRow, changed_rows, said_by, states_before_answers
-from hast_jax.models.lstm import LstmState, take_rows
-from hast_jax.models.regions import RegionEncoder
-from hast_jax.models.sentences import SentenceEncoder, States, last_states
-from hast_jax.settings import ModelSettings
+from hast_jax.models.lstm import take_rows
+from hast_jax.models.products import Dense
+from hast_jax.models.sentences import States, last_states
+
+Attended = tuple[Triplet[jax.Array], Triplet[jax.Array]]  # the last block's features and weights
 
 
 class Awareness(NamedTuple):
@@ -46,31 +47,27 @@ class RolloutState(NamedTuple):
     row_keys: list[jax.Array]
 
 
-class Hacan(nn.Module):
-    settings: ModelSettings
-
+class Hacan(DialogEncoder):
     def setup(self) -> None:
+        super().setup()
         settings, size = self.settings, self.settings.hidden_size
-        self.regions = RegionEncoder(size)
-        self.question_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
-        self.history_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
         copies = 1 if settings.share_blocks or not settings.co_attention else settings.blocks
         self.blocks = [CoAttentionBlock(size, settings.eca_heads) for _ in range(copies)]
         self.gate = HistoryGate(size)
-        self.drop = nn.Dropout(settings.dropout)
-        self.fusion = nn.Dense(size)
+        self.fusion = Dense(size)
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
-        encoded, question, _ = self._encode(inputs, train)
-        features, images = self._all_rounds(encoded), encoded.images[0]
-        context = self._fuse(features, train)
-        return Encoding(context, features.history, question, images.values, images.mask)
+        encoded, question_states, _ = self._encode(inputs, train)
+        (features, weights), images = self._all_rounds(encoded), encoded.images[0]
+        question = last_states(question_states, inputs.dialogs.questions)[-1]
+        parts = features.history, question, images.values, images.mask, Attention(*weights)
+        return Encoding(self._fuse(features, train), *parts)
 
     # The three methods of `hast_jax.hast.rollouts.RolloutEncoder`.
 
     def cache(self, inputs: EncoderInputs) -> tuple[Cache, jax.Array]:
         encoded, _, history_states = self._encode(inputs, train=False)
-        features = self._all_rounds(encoded)
+        features, _ = self._all_rounds(encoded)
         awareness = Awareness(features.image[:, :-1], features.history[:, :-1])
         after_question = states_before_answers(history_states, inputs.dialogs)
         return Cache(encoded, inputs.embeddings, awareness, after_question), self._fuse(features)
@@ -91,14 +88,14 @@ class Hacan(nn.Module):
             lambda rounds: rounds[round_index], (encoded.questions, encoded.question_summaries)
         )
         memories = Triplet(encoded.images, histories, questions)
-        features = self._round(memories, summary, state.awareness, round_index)
+        features, _ = self._round(memories, summary, state.awareness, round_index)
         return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))
 
     def _keys(self, modality: str, values: jax.Array) -> list[jax.Array]:
         return [block.fca[modality].key(values) for block in self.blocks]
 
-    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, LstmState, States]:
-        """With the questions' last states, and the history LSTM's at every node."""
+    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, States, States]:
+        """With all states of the question LSTM and of the history LSTM."""
         dialogs, embeddings = inputs
         regions = self.regions(dialogs)
         values = regions.values
@@ -118,19 +115,18 @@ class Hacan(nn.Module):
             for keys in self._keys("question", words)
         ]
         summaries = self.blocks[0].fca["question"](questions[0])
-        question = last_states(question_states, dialogs.questions)[-1]
-        return Encoded(images, histories, questions, summaries), question, history_states
+        return Encoded(images, histories, questions, summaries), question_states, history_states
 
-    def _all_rounds(self, encoded: Encoded) -> Triplet[jax.Array]:
-        """The last block's outputs [B, T, D] under the true history."""
+    def _all_rounds(self, encoded: Encoded) -> Attended:
+        """Each round's [B, T, ...] under the true history."""
 
         def one_round(
             model: Hacan, awareness: Awareness, asked: tuple[list[Memory], jax.Array, jax.Array]
-        ) -> tuple[Awareness, Triplet[jax.Array]]:
+        ) -> tuple[Awareness, Attended]:
             questions, summary, round_index = asked
             memories = Triplet(encoded.images, encoded.histories, questions)
-            features = model._round(memories, summary, awareness, round_index)
-            return Awareness(*features[:2]), features
+            features, weights = model._round(memories, summary, awareness, round_index)
+            return Awareness(*features[:2]), (features, weights)
 
         summaries = encoded.question_summaries
         nothing = jnp.zeros_like(summaries[0])
@@ -146,19 +142,24 @@ class Hacan(nn.Module):
         summary: jax.Array,
         awareness: Awareness,
         round_index: jax.Array,
-    ) -> Triplet[jax.Array]:
+    ) -> Attended:
         histories = [row._replace(mask=said_by(row.mask, round_index)) for row in memories.history]
         by_copy = list(map(Triplet, memories.image, histories, memories.question))
         if not self.settings.co_attention:
-            attend, (images, history, _) = self.blocks[0].fca, by_copy[0]
-            return Triplet(attend["image"](images, summary), attend["history"](history), summary)
+            attend, plain = self.blocks[0].fca, by_copy[0]
+            weights = Triplet(
+                attend["image"].weights(plain.image, summary),
+                attend["history"].weights(plain.history),
+                attend["question"].weights(plain.question),
+            )
+            return Triplet._make(map(Memory.pooled, plain, weights)), weights
 
         gate = self.gate(summary, awareness.history) if self.settings.history_gate else 0.0
         features = Triplet(gate * awareness.image, gate * awareness.history, summary)
         for depth in range(self.settings.blocks):
             copy = depth % len(self.blocks)
-            features = self.blocks[copy](by_copy[copy], features, shortcut=depth > 0)
-        return features
+            features, weights = self.blocks[copy](by_copy[copy], features, shortcut=depth > 0)
+        return features, weights
 
     def _fuse(self, features: Triplet[jax.Array], train: bool = False) -> jax.Array:
         """Eq. 9."""

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.data.vocabulary import marked
 from hast_jax.models.attention import masked_softmax
-from hast_jax.models.encoding import Encoding
-from hast_jax.models.regions import RegionEncoder
-from hast_jax.models.sentences import SentenceEncoder, States, last_states, states_after
-from hast_jax.settings import ModelSettings
+from hast_jax.models.encoding import Attention, DialogEncoder, Encoding
+from hast_jax.models.products import Dense
+from hast_jax.models.sentences import States, last_states, states_after
 
 
 class Cache(NamedTuple):
@@ -22,22 +21,18 @@ class Cache(NamedTuple):
     embeddings: jax.Array
 
 
-class LateFusion(nn.Module):
+class LateFusion(DialogEncoder):
     """An LSTM reads the whole history as one text, so a rollout's state is that LSTM's."""
 
-    settings: ModelSettings
     reads_transcript: ClassVar[bool] = True
 
     def setup(self) -> None:
-        settings, size = self.settings, self.settings.hidden_size
-        self.regions = RegionEncoder(size)
-        self.question_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
-        self.history_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
+        super().setup()
+        size = self.settings.hidden_size
         self.score = self.param("score", nn.initializers.normal(size**-0.5), (size,))
-        self.drop = nn.Dropout(settings.dropout)
         # One linear layer, in two parts, since rollouts change only the history.
-        self.fusion = nn.Dense(size)
-        self.history_fusion = nn.Dense(size, use_bias=False)
+        self.fusion = Dense(size)
+        self.history_fusion = Dense(size, use_bias=False)
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
         return self._encode(inputs, train)[0]
@@ -73,11 +68,13 @@ class LateFusion(nn.Module):
 
         guide = self.drop(question.hidden * self.score, deterministic=not train)
         logits = jnp.einsum("btd,brd->btr", guide, regions.projected)
-        image = masked_softmax(logits, regions.mask[:, None]) @ regions.features
-        joined = jnp.concatenate([image, question.hidden], axis=-1)
+        weights = masked_softmax(logits, regions.mask[:, None])
+        joined = jnp.concatenate([weights @ regions.features, question.hidden], axis=-1)
         without_history = self.fusion(self.drop(joined, deterministic=not train))
         context = self._fuse(without_history, self.drop(history, deterministic=not train))
-        encoding = Encoding(context, history, question, regions.values, regions.mask)
+        encoding = Encoding(
+            context, history, question, regions.values, regions.mask, Attention(weights)
+        )
         return encoding, without_history, history_states
 
     def _fuse(self, without_history: jax.Array, history: jax.Array) -> jax.Array:

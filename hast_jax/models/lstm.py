@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.data.prefix_tree import Array, Chunks
+from hast_jax.data.plan import Array
+from hast_jax.data.prefix_tree import Chunks
+from hast_jax.models.products import matmul
 
 Carry = TypeVar("Carry")
 
@@ -93,7 +95,9 @@ def _forward(
         state = lstm_cell(*table.cell_arguments(chunk))
         table = table._replace(memory=chunk.write(table.memory, state.memory))
         if has_children:
-            table = table._replace(recurrent=chunk.write(table.recurrent, state.hidden @ kernel))
+            table = table._replace(
+                recurrent=chunk.write(table.recurrent, matmul(state.hidden, kernel))
+            )
         return table, chunk.write(hidden, state.hidden)
 
     def table_of(rows: int, values: jax.Array) -> jax.Array:
@@ -101,7 +105,7 @@ def _forward(
 
     first_leaf, first = 1 + branches.word.size, _first_computed(given, branches)
     hidden, memory = (table_of(first_leaf + leaves.word.size, part) for part in given)
-    filled = _Table(inputs, table_of(first_leaf, given.hidden @ kernel), memory), hidden
+    filled = _Table(inputs, table_of(first_leaf, matmul(given.hidden, kernel)), memory), hidden
     filled = _loop(functools.partial(visit, has_children=True), filled, branches, 1, first)
     filled = _loop(functools.partial(visit, has_children=False), filled, leaves, first_leaf)
     table, hidden = filled
@@ -123,7 +127,7 @@ def _backward(
 
     def d_branches(d_table: _Table, chunk: _Chunk) -> LstmState:
         return LstmState(
-            chunk.read(d_out.hidden) + chunk.read(d_table.recurrent) @ kernel.T,
+            chunk.read(d_out.hidden) + matmul(chunk.read(d_table.recurrent), kernel.T),
             chunk.read(d_out.memory) + chunk.read(d_table.memory),
         )
 
@@ -139,7 +143,7 @@ def _backward(
     d_table, _ = _loop(visit_branches, carry, branches, 1, first, reverse=True)
     unused = jnp.zeros(len(given.hidden))
     d_given = d_branches(d_table, _Chunk(unused, unused, jnp.asarray(1)))
-    return d_table.inputs, hidden[:first_leaf].T @ d_table.recurrent, d_given, None, None
+    return d_table.inputs, matmul(hidden[:first_leaf].T, d_table.recurrent), d_given, None, None
 
 
 tree_lstm.defvjp(_forward, _backward)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from hast_jax.models.attention import Memory, masked_softmax
+from hast_jax.models.products import Dense
 
 
 def _inverse_root(magnitude: jax.Array) -> jax.Array:
@@ -33,8 +34,8 @@ class Mfb(nn.Module):
 
     def setup(self) -> None:
         width = self.factors * self.size
-        self.key = nn.Dense(width, use_bias=False)
-        self.guide = [nn.Dense(width, use_bias=False) for _ in range(self.guidances)]
+        self.key = Dense(width, use_bias=False)
+        self.guide = [Dense(width, use_bias=False) for _ in range(self.guidances)]
 
     def query(self, *guidances: jax.Array) -> jax.Array:
         parts = [project(part) for project, part in zip(self.guide, guidances, strict=True)]
@@ -50,7 +51,10 @@ class MfbAttention(Mfb):
         self.score = self.param("score", nn.initializers.normal(1), (self.size,))
 
     def __call__(self, memory: Memory, *guidances: jax.Array) -> jax.Array:  # type: ignore[override]
-        """Eq. 2-4 for guidances [B, ..., D] over items [B, I, ...], with a mask [B, ..., I]."""
+        return jnp.einsum("b...i,bid->b...d", self.weights(memory, *guidances), memory.values)
+
+    def weights(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
+        """Eq. 2-3 for guidances [B, ..., D] over items [B, I, ...], with a mask [B, ..., I]."""
         queries = self.query(*guidances)
         factors = len(queries), -1, self.factors, self.size
         pairs, score = (queries.reshape(factors), memory.keys.reshape(factors)), self.score
@@ -60,8 +64,7 @@ class MfbAttention(Mfb):
             pairs,
             batch_size=None if jax.default_backend() == "cpu" else len(queries),
         )
-        weights = masked_softmax(logits.reshape(*queries.shape[:-1], -1), memory.mask)
-        return jnp.einsum("b...i,bid->b...d", weights, memory.values)
+        return masked_softmax(logits.reshape(*queries.shape[:-1], -1), memory.mask)
 
 
 def _logits(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:

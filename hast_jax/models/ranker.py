@@ -1,4 +1,4 @@
-"""The whole model: word embeddings, an encoder, a decoder, and perhaps the re-ranker."""
+"""The whole model for VisDial: an encoder, a decoder, and perhaps the re-ranker."""
 
 from typing import Any
 
@@ -7,34 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.data.batch import Answers, Batch, BatchLayout, Dialogs, EncoderInputs
-from hast_jax.data.prefix_tree import Array, PrefixTree
+from hast_jax.data.plan import Array, Plan
 from hast_jax.models.beam_search import Beams
 from hast_jax.models.candidates import CandidateEncoder, score_options
 from hast_jax.models.encoding import Encoding
 from hast_jax.models.generator import Generator
-from hast_jax.models.hacan import Hacan
-from hast_jax.models.late_fusion import LateFusion
+from hast_jax.models.network import Network
 from hast_jax.models.reranker import Reranker, merged_scores
-from hast_jax.models.two_hop import Hciae, MfbEncoder
-from hast_jax.settings import ModelSettings
-
-Params = dict[str, Any]
-
-ENCODERS = {"hacan": Hacan, "mfb": MfbEncoder, "hciae": Hciae, "late_fusion": LateFusion}
 
 
-class Ranker(nn.Module):
-    """Works with any encoder from `(EncoderInputs, train)` to an `Encoding`."""
-
-    encoder: nn.Module
-    settings: ModelSettings
-    vocabulary_size: int
-
+class Ranker(Network):
     def setup(self) -> None:
+        super().setup()
         settings = self.settings
-        shape = self.vocabulary_size, settings.embedding_size
-        self.embeddings = self.param("embeddings", nn.initializers.normal(0.3), shape)
-        self.drop = nn.Dropout(settings.dropout)
         if settings.generative:
             self.generator = Generator(settings, self.vocabulary_size)
         else:
@@ -43,20 +28,17 @@ class Ranker(nn.Module):
             self.reranker = Reranker(settings)
 
     @nn.nowrap
-    def dialogs_layout(self, **options: Any) -> BatchLayout:
-        """What a batch must hold for the encoder."""
-        return BatchLayout(transcript=getattr(self.encoder, "reads_transcript", False), **options)
-
-    @nn.nowrap
-    def layout(self, *, training: bool, rerank: bool = True, **options: Any) -> BatchLayout:
-        """The same for the whole model."""
+    def layout(
+        self, *, training: bool, rerank: bool = True, hast: bool = False, **options: Any
+    ) -> BatchLayout:
         settings = self.settings
-        scores_all = not training or (rerank and settings.reranker)
+        reranks = rerank and settings.reranker
         return self.dialogs_layout(
+            option_words=hast or reranks,
             answers=training and not settings.generative,
             answer_markers=settings.answer_markers,
             true_replies=training and settings.generative,
-            replies=scores_all and settings.generative,
+            replies=(reranks or not training) and settings.generative,
             **options,
         )
 
@@ -100,18 +82,13 @@ class Ranker(nn.Module):
     def option_scores(self, context: jax.Array, vectors: jax.Array, options: Array) -> jax.Array:
         return score_options(context / self.settings.temperature, vectors, options)
 
-    def reply_scores(
-        self, encoding: Encoding, replies: PrefixTree, train: bool = False
-    ) -> jax.Array:
+    def reply_scores(self, encoding: Encoding, replies: Plan, train: bool = False) -> jax.Array:
         return self.generator(encoding, replies, self.embeddings, train)
 
     def rerank(
         self, batch: Batch, encoding: Encoding, chosen: jax.Array, train: bool = False
     ) -> jax.Array:
         """Stage two's scores of the options `chosen` [B, T, top]."""
+        assert batch.option_words is not None
         words = jnp.take_along_axis(batch.option_words, chosen[..., None], axis=2)
         return self.reranker(EncoderInputs(batch.dialogs, self.embeddings), encoding, words, train)
-
-
-def build_ranker(settings: ModelSettings, vocabulary_size: int) -> Ranker:
-    return Ranker(ENCODERS[settings.encoder](settings), settings, vocabulary_size)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.data.batch import Dialogs
+from hast_jax.models.products import Dense
 
 
 class EncodedRegions(NamedTuple):
@@ -32,5 +33,5 @@ class RegionEncoder(nn.Module):
         features = jnp.asarray(dialogs.regions.features, jnp.float32)
         features /= jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
         # The usual 1 / sqrt(F) scale suits inputs of unit variance; these have unit length.
-        project = nn.Dense(self.hidden_size, kernel_init=nn.initializers.normal(1), name="project")
+        project = Dense(self.hidden_size, kernel_init=nn.initializers.normal(1), name="project")
         return EncodedRegions(features, project(features), jnp.asarray(dialogs.regions.mask))

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.attention import AdditiveAttention, Memory
-from hast_jax.models.encoding import Encoding
+from hast_jax.models.encoding import Attention, DialogEncoder, Encoding
 from hast_jax.models.history_rows import ChangedRow, changed_rows, said_by, states_before_answers
 from hast_jax.models.lstm import LstmState
 from hast_jax.models.mfb import Mfb, MfbAttention
-from hast_jax.models.regions import RegionEncoder
-from hast_jax.models.sentences import SentenceEncoder, States, last_states
-from hast_jax.settings import ModelSettings
+from hast_jax.models.products import Dense
+from hast_jax.models.sentences import States, last_states
 
 
 class Cache(NamedTuple):
@@ -31,34 +30,30 @@ class Cache(NamedTuple):
 RolloutState = tuple[ChangedRow, jax.Array]  # with the row's key
 
 
-class TwoHopEncoder(nn.Module):
+class TwoHopEncoder(DialogEncoder):
     """No round depends on another's output, so all run at once. Subclasses choose the layers."""
-
-    settings: ModelSettings
 
     def attention(self, guidances: int) -> nn.Module:
         raise NotImplementedError
 
-    def attend(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        """[B, J, D], from items [B, I, ...] with a mask [B, J or 1, I] and guidances [B, J, D]."""
+    def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
+        """[B, J, I], from items [B, I, ...] with a mask [B, J or 1, I] and guidances [B, J, D]."""
         raise NotImplementedError
 
     def fuse(self, question: jax.Array, history: jax.Array, image: jax.Array) -> jax.Array:
         raise NotImplementedError
 
     def setup(self) -> None:
-        settings, size = self.settings, self.settings.hidden_size
-        self.regions = RegionEncoder(size)
-        self.question_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
-        self.history_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
+        super().setup()
         self.history_attention = self.attention(guidances=1)
         self.image_attention = self.attention(guidances=2)
-        self.drop = nn.Dropout(settings.dropout)
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
         cache = self._encode(inputs, train)
-        context, history = self._rounds(cache, jnp.arange(cache.history.mask.shape[1]), train)
-        return Encoding(context, history, cache.questions, cache.images.values, cache.images.mask)
+        rounds = jnp.arange(cache.history.mask.shape[1])
+        context, history, attention = self._rounds(cache, rounds, train)
+        images = cache.images
+        return Encoding(context, history, cache.questions, images.values, images.mask, attention)
 
     # The three methods of `hast_jax.hast.rollouts.RolloutEncoder`.
 
@@ -93,15 +88,17 @@ class TwoHopEncoder(nn.Module):
 
     def _rounds(
         self, cache: Cache, rounds: jax.Array, train: bool = False
-    ) -> tuple[jax.Array, jax.Array]:
-        """The context and the attended history [B, len(rounds), ...]."""
+    ) -> tuple[jax.Array, jax.Array, Attention]:
+        """The context, the attended history and the weights [B, len(rounds), ...]."""
         question = cache.questions.hidden[:, rounds]
         rows = cache.history._replace(mask=said_by(cache.history.mask[:, None], rounds[:, None]))
-        history = self.attend(self.history_attention, rows, question)
+        over_rows = self.weights(self.history_attention, rows, question)
+        history = over_rows @ rows.values
         images = cache.images._replace(mask=cache.images.mask[:, None])
-        image = self.attend(self.image_attention, images, question, history)
+        over_regions = self.weights(self.image_attention, images, question, history)
+        image = over_regions @ images.values
         parts = (self.drop(part, deterministic=not train) for part in (question, history, image))
-        return self.fuse(*parts), history
+        return self.fuse(*parts), history, Attention(over_regions, over_rows)
 
 
 class Hciae(TwoHopEncoder):
@@ -109,14 +106,16 @@ class Hciae(TwoHopEncoder):
 
     def setup(self) -> None:
         super().setup()
-        self.fusion = nn.Dense(self.settings.hidden_size)
+        self.fusion = Dense(self.settings.hidden_size)
 
     @nn.nowrap
     def attention(self, guidances: int) -> nn.Module:
         return AdditiveAttention(self.settings.hidden_size)
 
-    def attend(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        return layer(Memory(memory.values[:, None], memory.keys[:, None], memory.mask), *guidances)
+    def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
+        return layer.weights(
+            Memory(memory.values[:, None], memory.keys[:, None], memory.mask), *guidances
+        )
 
     def fuse(self, question: jax.Array, history: jax.Array, image: jax.Array) -> jax.Array:
         return jnp.tanh(self.fusion(jnp.concatenate([question, history, image], axis=-1)))
@@ -133,8 +132,8 @@ class MfbEncoder(TwoHopEncoder):
     def attention(self, guidances: int) -> nn.Module:
         return MfbAttention(self.settings.mfb_size, self.settings.mfb_factors, guidances)
 
-    def attend(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        return layer(memory, *guidances)
+    def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
+        return layer.weights(memory, *guidances)
 
     def fuse(self, question: jax.Array, history: jax.Array, image: jax.Array) -> jax.Array:
         return self.fusion(image, question, history)

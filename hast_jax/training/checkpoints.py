@@ -1,19 +1,23 @@
-"""A phase's checkpoints: the only use of Orbax."""
+"""A phase's checkpoints: the only use of Orbax. Every host makes every call."""
 
 import contextlib
-import shutil
+import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
+from hast_jax import hosts
+from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.files import read_json
-from hast_jax.models.ranker import Params
+from hast_jax.models.network import Params
 from hast_jax.training.steps import TrainState
+
+LATEST_KEPT = 2
 
 
 class Checkpoints:
@@ -22,28 +26,25 @@ class Checkpoints:
     Steps count from the start of the phase.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
 
     def step(self, kind: str) -> int:
         """The step of the "latest" or the "best" checkpoint, or 0 if there is none."""
-        folder = self.folder / kind
-        steps = ocp.utils.checkpoint_steps(folder) if folder.exists() else []
-        return max(steps, key=self._best_score if kind == "best" else None, default=0)
+        return max(self._steps(kind), key=self._best_score if kind == "best" else None, default=0)
 
     def save_latest(self, step: int, state: TrainState) -> None:
-        self._save("latest", step, state._asdict(), ocp.checkpoint_managers.LatestN(2))
+        self._save("latest", step, state._asdict())
+        self._discard("latest", self._steps("latest")[:-LATEST_KEPT])
 
     def save_if_best(self, step: int, params: Params, score: float) -> None:
         best = self.step("best")
-        if best and self._best_score(best) >= score:
+        if not hosts.highest([hosts.is_lead() and (not best or score > self._best_score(best))])[0]:
             return
-        if best == step:  # A repeated step can score otherwise on an accelerator.
-            shutil.rmtree(self.folder / "best" / str(step))
-        self._save("best", step, {"params": params}, None, score)
-        for worse in set(ocp.utils.checkpoint_steps(self.folder / "best")) - {step}:
-            with self._manager("best") as manager:
-                manager.delete(worse)
+        # A repeated step can score otherwise on an accelerator.
+        self._discard("best", [step] if step in self._steps("best") else [])
+        self._save("best", step, {"params": params}, score=score)
+        self._discard("best", [worse for worse in self._steps("best") if worse != step])
 
     def restore_state(self, like: TrainState) -> TrainState:
         return TrainState(**self._restore("latest", like._asdict()))
@@ -51,20 +52,58 @@ class Checkpoints:
     def restore_params(self, kind: str) -> Params:
         return self._restore(kind, {"params": None})["params"]
 
-    def _best_score(self, step: int) -> float:
-        return read_json(self.folder / "best" / str(step) / "val" / "metadata")["score"]
+    def fall_back_if_damaged(self, like: TrainState) -> None:
+        """Moves a damaged latest checkpoint to `damaged/`, if there is one before it."""
+        *earlier, latest = self._steps("latest")
+        try:
+            self.restore_state(like)
+        except UserError as error:
+            if not earlier:
+                raise
+            hosts.wait_for_all()
+            if hosts.is_lead():
+                target = self.folder / "damaged" / str(latest)
+                target.rmtree(missing_ok=True)
+                target.parent.mkdir(exist_ok=True)
+                (self.folder / "latest" / str(latest)).rename(target)
+                say(f"{error} It is now {target}, and step {earlier[-1]} takes its place.")
+            hosts.wait_for_all()
 
-    def _save(
-        self, kind: str, step: int, items: dict[str, Any], keep: Any, score: float | None = None
-    ) -> None:
+    def _steps(self, kind: str) -> list[int]:
+        folder = self.folder / kind
+        return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
+
+    def _best_score(self, step: int) -> float:
+        return self._notes("best", step)["score"]
+
+    def _notes(self, kind: str, step: int) -> dict[str, Any]:
+        return read_json(self.folder / kind / str(step) / "notes" / "metadata")
+
+    def _save(self, kind: str, step: int, items: dict[str, Any], **notes: float) -> None:
         items = jax.device_get(items)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
             raise FloatingPointError("the weights are not finite")
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
-        if score is not None:
-            parts["val"] = ocp.args.JsonSave({"score": score})
-        with self._manager(kind, preservation_policy=keep, cleanup_tmp_directories=True) as manager:
-            manager.save(step, args=ocp.args.Composite(**parts), force=True)
+        parts["notes"] = ocp.args.JsonSave({name: _checksum(items[name]) for name in items} | notes)
+        try:
+            with self._manager(kind, cleanup_tmp_directories=True) as manager:
+                manager.save(step, args=ocp.args.Composite(**parts), force=True)
+        except Exception as error:  # Orbax and TensorStore have no common type.
+            full = any(sign in str(error) for sign in ("No space left", "RESOURCE_EXHAUSTED"))
+            raise UserError(
+                f"Cannot save {self.folder / kind / str(step)}: "
+                f"{'the disk is full' if full else str(error)[:200]}. Earlier checkpoints are "
+                "intact, and the same command goes on from them."
+            ) from error
+
+    def _discard(self, kind: str, steps: list[int]) -> None:
+        """By way of another name, since a half-deleted checkpoint would pass for whole."""
+        hosts.wait_for_all()
+        for step in steps if hosts.is_lead() else []:
+            discarded = self.folder / "discarded"
+            discarded.rmtree(missing_ok=True)
+            (self.folder / kind / str(step)).rename(discarded).rmtree()
+        hosts.wait_for_all()
 
     def _restore(self, kind: str, like: dict[str, Any]) -> dict[str, Any]:
         step = self.step(kind)
@@ -72,15 +111,22 @@ class Checkpoints:
         parts = {name: ocp.args.StandardRestore(item) for name, item in like.items()}
         try:
             with self._manager(kind, read_only=True) as manager:
-                return dict(manager.restore(step, args=ocp.args.Composite(**parts)))
+                items = dict(manager.restore(step, args=ocp.args.Composite(**parts)))
+            if any(_checksum(items[name]) != self._notes(kind, step)[name] for name in items):
+                raise ValueError("its checksum differs")
         except Exception as error:  # Orbax raises bare exceptions for unreadable arrays.
             raise UserError(
-                f"The checkpoint {self.folder / kind / str(step)} is damaged "
-                f"({str(error)[:200]}). Restore it, or move it away to use an earlier one."
+                f"The checkpoint {self.folder / kind / str(step)} is damaged ({str(error)[:200]})."
             ) from error
+        return items
 
     @contextlib.contextmanager
     def _manager(self, kind: str, **options: Any) -> Iterator[ocp.CheckpointManager]:
         settings = ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options)
         with ocp.CheckpointManager(self.folder / kind, options=settings) as manager:
             yield manager
+
+
+def _checksum(tree: Any) -> int:
+    """Orbax notices a file that is cut off, but not every changed byte."""
+    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))

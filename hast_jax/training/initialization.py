@@ -7,38 +7,44 @@ import numpy as np
 
 from hast_jax.console import say
 from hast_jax.data.batch import Batch
-from hast_jax.data.batching import Indices, make_batch
+from hast_jax.data.batching import make_batch
 from hast_jax.data.glove import read_glove
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary
 from hast_jax.errors import UserError
 from hast_jax.files import local_path
-from hast_jax.models.ranker import Params, Ranker
+from hast_jax.models.network import Network, Params
 from hast_jax.settings import Settings
+from hast_jax.tfds_builders.feature_files import FeatureKind
 from hast_jax.training.run_folder import RunFolder, RunRecord
 
 # Model settings that weights do not depend on.
-_ADJUSTABLE = ("dropout", "temperature", "rerank_top", "rerank_pool")
+_ADJUSTABLE = (
+    "dropout",
+    "temperature",
+    "rerank_top",
+    "rerank_pool",
+    "sentence_layout",
+    "precision",
+)
 
 
-def example_batch(model: Ranker, split: Split, indices: Indices = (0,)) -> Batch:
+def example_batch(model: Network, split: Split) -> Batch:
     """One with all that the model needs to score it on its own."""
     layout = dataclasses.replace(
         model.layout(training=False), answers=not model.settings.generative
     )
-    return make_batch(split, indices, len(indices), layout)
+    return make_batch(split, [0], 1, layout)
 
 
 def initial_params(
-    model: Ranker, settings: Settings, vocabulary: Vocabulary, split: Split
+    model: Network, settings: Settings, vocabulary: Vocabulary, split: Split
 ) -> Params:
     """Those of `init_from`, or random ones with GloVe's vectors where it has them."""
     if settings.init_from:
-        source = RunFolder(local_path(settings.init_from))
-        _require_same_model(source.read(), settings, split.images.width if split.images else 0)
         if settings.data.glove:
             say("The embeddings come from init_from, so data.glove is not read.")
-        return source.weights()[0]
+        return RunFolder(settings.init_from).weights()[0]
     key, example = jax.random.key(settings.seed), example_batch(model, split)
     params = jax.tree.map(np.array, jax.jit(model.init)(key, example)["params"])
     if settings.data.glove:
@@ -51,15 +57,14 @@ def initial_params(
     return params
 
 
-def _require_same_model(source: RunRecord, settings: Settings, feature_width: int) -> None:
+def require_same_model(source: RunRecord, settings: Settings, features: FeatureKind) -> None:
     theirs, ours = dataclasses.asdict(source.settings.model), dataclasses.asdict(settings.model)
     differences = [
         f"model.{key} is {theirs[key]} there and {ours[key]} here"
         for key in ours
         if key not in _ADJUSTABLE and theirs[key] != ours[key]
     ]
-    if source.feature_width != feature_width:
-        widths = (width or "none" for width in (source.feature_width, feature_width))
-        differences.append("the feature width is {} there and {} here".format(*widths))
+    if source.features != features:
+        differences.append(f"the features are {source.features} there and {features} here")
     if differences:
         raise UserError(f"init_from={settings.init_from} does not fit: {'; '.join(differences)}.")

@@ -2,58 +2,73 @@
 
 import contextlib
 import dataclasses
+import itertools
+from collections.abc import Generator
 
 import jax
 import numpy as np
 
+from hast_jax import hosts
 from hast_jax.console import progress, say
-from hast_jax.data.loader import Loader
-from hast_jax.errors import UserError
+from hast_jax.data.batch import Batch
+from hast_jax.data.loader import Batches, Loader
+from hast_jax.errors import StoppedError, UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.models.ranker import Params, Ranker
+from hast_jax.models.network import Network, Params
 from hast_jax.settings import PHASES, Settings, flatten
 from hast_jax.training import parallel
+from hast_jax.training.interruption import Interruption
 from hast_jax.training.meter import Meter
 from hast_jax.training.metrics_log import MetricsLog
 from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.schedule import Phase
 from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
 
+HEADLINES = ("mrr", "stage_one.mrr", "ndcg", "error")
+STEPS_BEFORE_PROFILE = 2
+
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     settings: Settings
-    model: Ranker
+    model: Network
     validator: Predictor
     scorecard: Scorecard
     run: RunFolder
-    generated: bool
+    interruption: Interruption = dataclasses.field(default_factory=Interruption)
 
     def train(self, phases: list[Phase], params: Params) -> None:
         """Runs whatever the run's checkpoints leave to do, starting from `params` if all of it.
 
         Each phase starts from the last weights of the one before, with a new optimiser.
         """
-        for index, phase in enumerate(phases):
-            checkpoints = self.run.checkpoints(phase.name)
-            done = checkpoints.step("latest")
-            if done < phase.steps:
-                self.run.set_aside([later.name for later in phases[index + 1 :]])
+        with self.interruption.deferred():
+            for index, phase in enumerate(phases):
+                checkpoints = self.run.checkpoints(phase.name)
+                following = [later.name for later in phases[index + 1 :] if later.steps]
+                continued = following and self.run.checkpoints(following[0]).step("latest")
+                if continued and checkpoints.step("latest") == phase.steps:
+                    continue
                 like = jax.eval_shape(fresh_state, params)
-                state = checkpoints.restore_state(like) if done else fresh_state(params)
-                params = self._train_phase(phase, parallel.replicate(state), done)
-            elif done:
-                params = checkpoints.restore_params("latest")
+                if checkpoints.step("latest"):
+                    checkpoints.fall_back_if_damaged(like)
+                done = checkpoints.step("latest")
+                if done < phase.steps:
+                    self.run.set_aside([later.name for later in phases[index + 1 :]])
+                    state = checkpoints.restore_state(like) if done else fresh_state(params)
+                    params = self._train_phase(phase, parallel.replicate(state), done)
+                elif done:
+                    params = checkpoints.restore_params("latest")
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
         if phase.dense and not done:
             self._validate(phase, 0, state.params)
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
-        log = MetricsLog(self.run.path, phase.steps_before + done, self.generated)
+        log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:
             with contextlib.closing(log):
-                return self._run_steps(phase, state, done, log).params
+                return jax.device_get(self._run_steps(phase, state, done, log).params)
         except FloatingPointError as error:
             saved = self.run.checkpoints(phase.name).step("latest")
             kept = f"its checkpoint of step {saved} is intact" if saved else "it has no checkpoint"
@@ -63,21 +78,17 @@ class Trainer:
             ) from error
 
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
-        settings, per_epoch = self.settings, phase.steps_per_epoch
-        checkpoints = self.run.checkpoints(phase.name)
+        settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
         train_step = make_train_step(self.model, phase.objective, settings.adam_beta2)
-        layout = phase.layout(self.model)
-        loader = Loader(phase.split, settings.batch_size, parallel.device_count(), layout)
-        seed = settings.seed, PHASES.index(phase.name)
-        batches = loader.shuffled(seed, range(done, phase.steps))
-        meter = Meter()
-        with progress(batches, phase.name, phase.steps, initial=done, unit="step") as bar:
+        batches = self._profiled(meter.waiting_for(self._batches(phase, done)))
+        bar = progress(batches, phase.name, phase.steps, initial=done, unit="step")
+        with contextlib.closing(batches), bar:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
                 run_step = phase.steps_before + step
                 rate = phase.settings.learning_rate_in((step - 1) // per_epoch)
                 inputs = StepInputs(np.uint32(settings.seed), np.uint32(run_step), np.float32(rate))
                 state, means = train_step(state, inputs, batch)
-                meter.add(means, dialogs)
+                meter.add(means, len(dialogs))
 
                 ends_epoch = step % per_epoch == 0 or step == phase.steps
                 if ends_epoch or run_step % settings.log_every == 0:
@@ -88,21 +99,36 @@ class Trainer:
                         meter.restart_clock()
                     log.write(run_step, phase.name, figures)
                 # Last, so that a resumed run finds this step's log line and best weights in place.
-                if ends_epoch or run_step % settings.checkpoint_every == 0:
+                signal = self.interruption.pending(step - done, ask_now=ends_epoch)
+                if signal or ends_epoch or run_step % settings.checkpoint_every == 0:
                     meter.settle()
-                    checkpoints.save_latest(step, state)
+                    self.run.checkpoints(phase.name).save_latest(step, state)
+                if signal:
+                    raise StoppedError(f"Saved step {step} of phase {phase.name}.", signal)
         return state
+
+    def _batches(self, phase: Phase, done: int) -> Batches:
+        settings = self.settings
+        parts = parallel.device_count() * settings.accumulation_steps
+        loader = Loader(phase.split, settings.batch_size, parts, phase.layout(self.model), True)
+        return loader.shuffled((settings.seed, PHASES.index(phase.name)), range(done, phase.steps))
+
+    def _profiled(self, batches: Batches) -> Generator[tuple[np.ndarray, Batch], None, None]:
+        """Traces `profile_steps` steps, once the first ones have compiled."""
+        yield from itertools.islice(batches, STEPS_BEFORE_PROFILE)
+        if self.settings.profile_steps and hosts.is_lead():
+            with jax.profiler.trace(str(self.run.path / "tensorboard")):
+                yield from itertools.islice(batches, self.settings.profile_steps)
+        yield from batches
 
     def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
         metrics, _ = self.scorecard.fill(self.validator.scores(params, phase.objective.rerank))
         if step:
-            # Dense labels cost MRR, so with no NDCG to go by the last step is best.
-            score = metrics.get("ndcg", step) if phase.dense else metrics["mrr"]
-            self.run.checkpoints(phase.name).save_if_best(step, params, score)
+            self.run.checkpoints(phase.name).save_if_best(step, params, phase.merit(metrics, step))
         flat = flatten(metrics)
         notes = [
-            *(f"{key} {flat[key]:.4f}" for key in ("mrr", "stage_one.mrr", "ndcg") if key in flat),
-            *(["on generated data"] * self.generated),
+            *(f"{key} {flat[key]:.4f}" for key in HEADLINES if key in flat),
+            *(["on generated data"] * ("generated_data" in metrics)),
             *(["on dialogs that it was trained on"] * ("trained_dialogs" in metrics)),
         ]
         say(f"{phase.name} epoch {step / phase.steps_per_epoch:.3g}: val {', '.join(notes)}")

@@ -3,10 +3,14 @@
 import collections
 import math
 import time
+from collections.abc import Iterator
+from typing import TypeVar
 
 import jax
 
 from hast_jax.training.steps import Means
+
+Item = TypeVar("Item")
 
 
 class Meter:
@@ -15,6 +19,13 @@ class Meter:
     def __init__(self) -> None:
         self._pending: Means = {}
         self._restart()
+
+    def waiting_for(self, batches: Iterator[Item]) -> Iterator[Item]:
+        asked = time.perf_counter()
+        for batch in batches:
+            self._waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
 
     def add(self, means: Means, dialogs: int) -> None:
         self.settle()
@@ -34,7 +45,9 @@ class Meter:
         """The figures since the last reading."""
         self.settle()
         figures = {name: total / self._steps for name, total in self._sums.items()}
-        figures["dialogs_per_second"] = self._dialogs / (time.perf_counter() - self._start)
+        seconds = time.perf_counter() - self._start
+        figures["dialogs_per_second"] = self._dialogs / seconds
+        figures["input_wait"] = self._waited / seconds
         self._restart()
         return figures
 
@@ -44,4 +57,5 @@ class Meter:
     def _restart(self) -> None:
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._steps = self._dialogs = 0
+        self._waited = 0.0
         self.restart_clock()

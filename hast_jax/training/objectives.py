@@ -6,15 +6,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from hast_jax.data.batch import NONE, Batch, EncoderInputs
-from hast_jax.data.prefix_tree import Array
-from hast_jax.evaluation.ranking import rank_of
-from hast_jax.hast.advantage import adverse_answers, history_advantage
-from hast_jax.hast.rollouts import Applied, rollout_rewards
+from hast_jax.data.batch import Batch
+from hast_jax.data.plan import Array
 from hast_jax.models.encoding import Encoding
-from hast_jax.models.ranker import Params, Ranker
+from hast_jax.models.guesser import Guesser
+from hast_jax.models.network import Network, Params
+from hast_jax.models.ranker import Ranker
 from hast_jax.models.reranker import training_set
 from hast_jax.settings import HastSettings
+from hast_jax.tfds_builders.records import NONE
+from hast_jax.training.advantages import game_advantages, round_advantages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +48,29 @@ def soft_label_loss(scores: jax.Array, relevances: jax.Array) -> jax.Array:
 
 
 def round_losses(
+    model: Network, params: Params, batch: Batch, keys: StepKeys, objective: Objective
+) -> dict[str, jax.Array]:
+    """Each round's `loss` [B, T], and its parts where it has several. A game has one round."""
+    if isinstance(model, Guesser):
+        return _game_losses(model, params, batch, keys, objective.hast)
+    assert isinstance(model, Ranker)
+    return _dialog_losses(model, params, batch, keys, objective)
+
+
+def _game_losses(
+    model: Guesser, params: Params, batch: Batch, keys: StepKeys, hast: HastSettings | None
+) -> dict[str, jax.Array]:
+    [scores] = model.bind({"params": params}, rngs={"dropout": keys.dropout})(batch, train=True)
+    loss = n_pair_loss(scores, jnp.asarray(batch.targets))
+    if not hast:
+        return {"loss": loss}
+    advantage = game_advantages(model, params, batch, hast)
+    return {"loss": loss * (hast.alpha + advantage), "stage_one_loss": loss, "advantage": advantage}
+
+
+def _dialog_losses(
     model: Ranker, params: Params, batch: Batch, keys: StepKeys, objective: Objective
 ) -> dict[str, jax.Array]:
-    """Each round's `loss` [B, T], and its parts where it has several."""
     bound = model.bind({"params": params}, rngs={"dropout": keys.dropout})
     encoding, targets = bound.encode(batch.dialogs, train=True), jnp.asarray(batch.targets)
     if model.settings.generative:
@@ -98,33 +119,3 @@ def _stage_two_loss(
         relevances = jnp.take_along_axis(relevances, chosen, axis=-1)
     true_first = jnp.where(batch.targets == NONE, NONE, 0)
     return _label_loss(bound.rerank(batch, encoding, chosen, train=True), true_first, relevances)
-
-
-def round_advantages(
-    model: Ranker, params: Params, batch: Batch, answer_vectors: jax.Array, hast: HastSettings
-) -> jax.Array:
-    """The mean history advantage of each round [B, T]: Algorithm 1, lines 2-8. No gradient."""
-    options, targets = jnp.asarray(batch.options), jnp.maximum(batch.targets, 0)
-    rounds = targets.shape[1]
-    if rounds == 1:
-        return jnp.zeros(targets.shape)
-    answer_vectors = jax.lax.stop_gradient(answer_vectors)
-
-    def reciprocal_rank(output: jax.Array, round_index: jax.Array) -> jax.Array:
-        scores = model.option_scores(output, answer_vectors, options[:, round_index])
-        return 1.0 / rank_of(scores, targets[:, round_index])
-
-    encoder = Applied(model.encoder, params["encoder"])
-    cache, outputs = encoder.cache(EncoderInputs(batch.dialogs, params["embeddings"]))
-    scores = model.option_scores(outputs[:, :-1], answer_vectors, options[:, :-1])
-    adverse, weights = adverse_answers(scores, targets[:, :-1], hast.top_k, hast.renormalize)
-
-    # The true answer is lane 0 of the same rollout, so that nothing else sets the rewards apart.
-    lanes = jnp.concatenate([targets[:, :-1, None], adverse], axis=-1)
-    answers = jnp.take_along_axis(batch.option_words[:, :-1], lanes[..., None], axis=2)
-    rewards = rollout_rewards(encoder, cache, jnp.moveaxis(answers, 2, 0), reciprocal_rank)
-
-    later = jnp.triu(jnp.ones((1, rounds - 1, rounds), bool), k=1)
-    later &= (batch.targets != NONE)[:, None, :]
-    advantage = history_advantage(rewards[:, :, 0], rewards[:, :, 1:], weights, later)
-    return jnp.pad(advantage, [(0, 0), (0, 1)])

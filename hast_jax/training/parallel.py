@@ -12,15 +12,22 @@ AXIS = "devices"
 
 
 def device_count() -> int:
+    """On this host."""
     return jax.local_device_count()
 
 
 def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
     """Maps `update(state, shared, batch)`, whose results must be equal on all devices.
 
-    Only `batch` has a device axis. The memory of `state` is reused for the result.
+    The leading axis of `batch` is dealt out to the devices, so that each gets a shorter one.
+    The memory of `state` is reused for the result.
     """
-    return jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+    mapped = jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+    return lambda state, shared, batch: mapped(state, shared, dealt_out(batch))
+
+
+def dealt_out(batch: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.reshape(device_count(), -1, *leaf.shape[1:]), batch)
 
 
 def map_batches(function: Callable[..., Any]) -> Callable[..., Any]:

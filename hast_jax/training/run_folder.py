@@ -3,20 +3,22 @@
 import dataclasses
 import itertools
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hast_jax import hosts
 from hast_jax.console import say
-from hast_jax.data.preparation import SplitOrigin
+from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.errors import UserError
-from hast_jax.files import read_json, write_json
-from hast_jax.models.ranker import Params
+from hast_jax.files import in_bucket, read_json, write_json
+from hast_jax.models.network import Params
 from hast_jax.settings import PHASES, Settings, flatten
+from hast_jax.storage import stored_path
+from hast_jax.tfds_builders.feature_files import FeatureKind
 from hast_jax.tfds_builders.records import located
 from hast_jax.training.checkpoints import Checkpoints
 
@@ -24,7 +26,8 @@ FORMAT_VERSION = 1
 
 # What may differ on resume. Where data lies is free, because its content is compared.
 _FREE_KEYS = {
-    *("log_every", "checkpoint_every", "eval_batch_size", "max_steps"),
+    *("log_every", "checkpoint_every", "eval_batch_size", "max_steps", "profile_steps"),
+    *("accumulation_steps", "model.sentence_layout", "model.precision"),
     *("data.source_dir", "data.data_dir", "data.version"),
     *(f"{phase}.epochs" for phase in PHASES),
 }
@@ -36,14 +39,15 @@ class RunRecord:
     settings: Settings
     vocabulary: Vocabulary
     origins: dict[str, SplitOrigin]
-    feature_width: int  # 0 without features
+    features: FeatureKind
     generated: bool
     trained_dialogs: np.ndarray  # fingerprints, those of `init_from` included
 
     @property
     def data_dir(self) -> str:
         """The run's, or nothing on a machine that lacks it."""
-        return self.settings.data.data_dir if os.path.isdir(self.settings.data.data_dir) else ""
+        folder = self.settings.data.data_dir
+        return folder if in_bucket(folder) or os.path.isdir(folder) else ""
 
     def require_same_settings(self, settings: Settings) -> None:
         before, now = _fixed_values(self.settings), _fixed_values(settings)
@@ -78,8 +82,8 @@ def _fixed_values(settings: Settings) -> dict[str, Any]:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = stored_path(path)
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints" / phase)
@@ -111,14 +115,23 @@ class RunFolder:
             settings = Settings.from_dict(config)
         vocabulary = Vocabulary(tuple(read_json(self.path / "vocabulary.json")))
         origins = {name: SplitOrigin.from_dict(origin) for name, origin in header["data"].items()}
-        width, generated = header["feature_width"], header["generated_data"]
+        features, generated = FeatureKind(**header["features"]), header["generated_data"]
         trained = np.array(read_json(self.path / "trained_dialogs.json"), np.uint64)
-        return RunRecord(settings, vocabulary, origins, width, generated, trained)
+        return RunRecord(settings, vocabulary, origins, features, generated, trained)
 
     def write(self, record: RunRecord) -> None:
+        hosts.wait_for_all()
+        with hosts.lead_first():
+            if hosts.is_lead():
+                self._write(record)
+            unseen = not (self.path / "run.json").exists()
+        if hosts.highest([unseen])[0]:
+            raise UserError(f"Not every host sees {self.path}. Use gs:// or a shared file system.")
+
+    def _write(self, record: RunRecord) -> None:
         header = {
             "format_version": FORMAT_VERSION,
-            "feature_width": record.feature_width,
+            "features": record.features._asdict(),
             "generated_data": record.generated,
             "data": {name: dataclasses.asdict(origin) for name, origin in record.origins.items()},
         }
@@ -139,19 +152,23 @@ class RunFolder:
         if not checkpoints.step(kind):  # The phase has not ended an epoch, or not saved since.
             kind = "latest" if kind == "best" else "best"
         step = checkpoints.step(kind)
-        folder = checkpoints.folder.relative_to(self.path) / kind / str(step)
-        return checkpoints.restore_params(kind), {"phase": phase, "checkpoint": str(folder)}
+        folder = f"checkpoints/{phase}/{kind}/{step}"
+        return checkpoints.restore_params(kind), {"phase": phase, "checkpoint": folder}
 
     def set_aside(self, phases: Sequence[str]) -> None:
         """Moves away phases that followed from weights which are about to be trained further."""
         phases = [phase for phase in phases if phase in self.trained_phases()]
-        if not phases:
-            return
+        hosts.wait_for_all()
+        if phases and hosts.is_lead():
+            self._set_aside(phases)
+        hosts.wait_for_all()
+
+    def _set_aside(self, phases: Sequence[str]) -> None:
         folders = (self.path / "superseded" / str(number) for number in itertools.count(1))
         folder = next(folder for folder in folders if not folder.exists())
         folder.mkdir(parents=True)
         if (self.path / "metrics.jsonl").exists():
-            shutil.copy(self.path / "metrics.jsonl", folder)
+            (self.path / "metrics.jsonl").copy(folder / "metrics.jsonl")
         if (self.path / "evaluation").exists():
             (self.path / "evaluation").rename(folder / "evaluation")
         for phase in phases:

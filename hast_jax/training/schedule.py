@@ -1,11 +1,12 @@
 """A recipe's phases: what each trains, on which dialogs, and for how many steps."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from hast_jax.data.batch import BatchLayout
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.models.ranker import Ranker
+from hast_jax.models.network import Network
 from hast_jax.settings import PHASES, PhaseSettings, Settings
 from hast_jax.training.objectives import Objective
 
@@ -24,8 +25,15 @@ class Phase:
     def dense(self) -> bool:
         return self.name == "dense"
 
-    def layout(self, model: Ranker) -> BatchLayout:
-        return model.layout(training=True, rerank=self.objective.rerank, relevances=self.dense)
+    def layout(self, model: Network) -> BatchLayout:
+        rerank, hast = self.objective.rerank, bool(self.objective.hast)
+        return model.layout(training=True, rerank=rerank, hast=hast, relevances=self.dense)
+
+    def merit(self, metrics: Mapping[str, float], step: int) -> float:
+        """What its best checkpoint has most of on val."""
+        if self.dense:  # Dense labels cost MRR, so with no NDCG to go by the last step is best.
+            return metrics.get("ndcg", step)
+        return -metrics["error"] if self.split.games else metrics["mrr"]
 
 
 def reranks(settings: Settings, phase: str) -> bool:
@@ -38,7 +46,7 @@ def plan_phases(settings: Settings, train: Split) -> list[Phase]:
     phases: list[Phase] = []
     for name in PHASES:
         phase: PhaseSettings = getattr(settings, name)
-        split = train.subset(train.annotated()) if name == "dense" else train
+        split = train.subset(train.annotated()) if name == "dense" and phase.epochs else train
         if phase.epochs and not len(split):
             raise UserError(
                 "Phase dense needs dense annotations, and no train dialog has any. Put "

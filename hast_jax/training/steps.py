@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from hast_jax.data.batch import NONE, Batch
-from hast_jax.models.ranker import Params, Ranker
+from hast_jax.data.batch import Batch
+from hast_jax.models.network import Network, Params
+from hast_jax.models.products import precision_of
+from hast_jax.tfds_builders.records import NONE
 from hast_jax.training import parallel
 from hast_jax.training.objectives import Objective, StepKeys, round_losses
 
@@ -35,23 +37,35 @@ def fresh_state(params: Params) -> TrainState:
 
 
 def mean_gradients(
-    model: Ranker, params: Params, batch: Batch, key: jax.Array, objective: Objective
+    model: Network, params: Params, batch: Batch, key: jax.Array, objective: Objective
 ) -> tuple[Params, Means]:
-    """The gradient of the loss, and `round_losses`, as means over all devices' real rounds."""
-    rounds = parallel.total(jnp.sum(batch.targets != NONE))
-    dropout, sampling = jax.random.split(key)
-    keys = StepKeys(parallel.own_key(dropout), sampling)
+    """The gradient of the loss, and `round_losses`, as means over all devices' real rounds.
 
-    def loss(params: Params) -> tuple[jax.Array, Means]:
-        values = round_losses(model, params, batch, keys, objective)
+    The batch has a leading axis of parts, which go in turn so that they share their memory.
+    """
+    rounds, parts = parallel.total(jnp.sum(batch.targets != NONE)), len(batch.targets)
+    dropout, sampling = jax.random.split(key)
+    dropouts = jax.random.split(parallel.own_key(dropout), parts)
+
+    def loss(params: Params, part: Batch, dropout: jax.Array) -> tuple[jax.Array, Means]:
+        values = round_losses(model, params, part, StepKeys(dropout, sampling), objective)
         shares = {name: value.sum() / rounds for name, value in values.items()}
         return shares["loss"], shares
 
-    return parallel.total(jax.grad(loss, has_aux=True)(params))
+    def gradients(index: jax.Array | int) -> tuple[Params, Means]:
+        part = jax.tree.map(lambda leaf: leaf[index], batch)
+        with precision_of(model.settings):
+            return jax.grad(loss, has_aux=True)(params, part, dropouts[index])
+
+    if parts == 1:
+        return parallel.total(gradients(0))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradients, 0))
+    sums = jax.lax.fori_loop(0, parts, lambda i, sums: optax.tree.add(sums, gradients(i)), zeros)
+    return parallel.total(sums)
 
 
 def make_train_step(
-    model: Ranker, objective: Objective, adam_beta2: float
+    model: Network, objective: Objective, adam_beta2: float
 ) -> Callable[[TrainState, StepInputs, Batch], tuple[TrainState, Means]]:
     # The learning rate is an argument of the step, so that no schedule is compiled in.
     adam = optax.scale_by_adam(b2=adam_beta2)

@@ -1,0 +1,104 @@
+"""Where prepared splits came from, so that they can be found without their sources."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from etils import epath
+
+from hast_jax.data.sources import GAMES
+from hast_jax.errors import UserError
+from hast_jax.files import local_path, read_json, write_json
+from hast_jax.settings import DataSettings
+from hast_jax.storage import stored_path
+from hast_jax.tfds_builders.origins import Origin, short_digest
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitOrigin:
+    """Run folders and the catalogue keep it as JSON."""
+
+    source_dir: str
+    version: str
+    dialogs: Origin
+    features: Origin | None
+    features_place: str  # the file, folder or pattern that named them
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "SplitOrigin":
+        features = Origin(**values["features"]) if values["features"] else None
+        return cls(**{**values, "dialogs": Origin(**values["dialogs"]), "features": features})
+
+    @property
+    def digest(self) -> str:
+        return short_digest([self.dialogs.digest, self.features and self.features.digest])
+
+
+Origins = Mapping[str, SplitOrigin]  # by split
+
+
+def data_folder(settings: DataSettings) -> epath.Path:
+    default = os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
+    return stored_path(settings.data_dir or default)
+
+
+def enter(settings: DataSettings, origins: Origins) -> None:
+    """Adds the splits to the entry of their source folder."""
+    first = next(iter(origins.values()))
+    key = [first.source_dir, first.version, first.features_place, bool(first.features)]
+    path = _folder(settings) / f"{short_digest(key)}.json"
+    before = read_json(path) if path.exists() else {}
+    entry = before | {name: dataclasses.asdict(origin) for name, origin in origins.items()}
+    if entry != before:
+        write_json(path, entry)
+
+
+def only_entry(settings: DataSettings) -> Origins:
+    """The one prepared train and val that fit the settings."""
+    entries = {
+        (entry["train"].digest, entry["val"].digest): entry
+        for entry in _entries(settings)
+        if {"train", "val"} <= entry.keys() and _fits(entry["train"], settings)
+    }
+    if len(entries) == 1:
+        return next(iter(entries.values()))
+    folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))
+    held = f"{len(entries)} data sets, from {folders}" if entries else "no prepared data that fits"
+    raise UserError(
+        f"{data_folder(settings)} holds {held}. "
+        "Set --config.data.source_dir to the folder with the downloaded files."
+    )
+
+
+def completed(settings: DataSettings, origins: Origins) -> Origins:
+    """A run's splits, with any others that were prepared beside its val."""
+    for entry in _entries(settings):
+        if "val" in entry and entry["val"].digest == origins["val"].digest:
+            origins = {**entry, **origins}
+    return origins
+
+
+def _fits(train: SplitOrigin, settings: DataSettings) -> bool:
+    if settings.games != (train.version == GAMES) or settings.version not in (
+        "auto",
+        train.version,
+    ):
+        return False
+    if settings.features == "auto":
+        return settings.games or bool(train.features)
+    if not settings.has_features:
+        return not train.features
+    return bool(train.features) and str(local_path(settings.features)) == train.features_place
+
+
+def _folder(settings: DataSettings) -> epath.Path:
+    return data_folder(settings) / "hast_jax" / "catalogue"
+
+
+def _entries(settings: DataSettings) -> list[Origins]:
+    return [
+        {name: SplitOrigin.from_dict(origin) for name, origin in read_json(path).items()}
+        for path in sorted(_folder(settings).iterdir() if _folder(settings).exists() else [])
+        if not path.name.startswith(".")
+    ]

@@ -1,0 +1,63 @@
+"""What a user wants to know of the data before the long part of preparing it."""
+
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hast_jax.data import selection
+from hast_jax.data.catalogue import data_folder
+from hast_jax.data.glove import read_glove
+from hast_jax.data.preparation import FoundSplit, feature_bytes, training_names
+from hast_jax.data.split import training_vocabulary
+from hast_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary
+from hast_jax.files import local_path
+from hast_jax.settings import DataSettings, Settings
+from hast_jax.tfds_builders.base import working_folder
+
+LISTED_IDS = 20
+
+
+def check_data(found: Mapping[str, FoundSplit], settings: Settings) -> dict[str, Any]:
+    data = settings.data
+    report: dict[str, Any] = {name: _check_split(split, data) for name, split in found.items()}
+    if training_names(data)[0] in found:
+        vocabulary = training_vocabulary(found, data)
+        words = len(vocabulary) - len(SPECIAL_WORDS)
+        report["vocabulary"] = {"words": words}
+        for name, split in found.items():
+            report[name]["unknown_word_share"] = _unknown_share(split, vocabulary)
+        if data.glove:
+            vectors = read_glove(local_path(data.glove), vocabulary, settings.model.embedding_size)
+            report["vocabulary"]["glove_coverage"] = round(len(vectors) / max(words, 1), 4)
+    needed = feature_bytes(list(found.values()))
+    free = shutil.disk_usage(working_folder(data_folder(data))).free
+    return {**report, "disk": {"features_gb": round(needed / 1e9, 3), "free_gb": round(free / 1e9)}}
+
+
+def _check_split(split: FoundSplit, settings: DataSettings) -> dict[str, Any]:
+    dialogs, kept = split.dialogs, split.kept
+    report: dict[str, Any] = {
+        "dialogs": int(kept.sum()),
+        "rounds": int(dialogs.metadata["round_counts"][kept].sum()),
+        "left_out": selection.by_status(dialogs, settings).left_out,
+    }
+    for name in dialogs.POOLS:
+        lengths = np.diff(dialogs.pool(name).offsets)[dialogs.said(name, kept)]
+        report[f"cut_{name}"] = int(np.sum(lengths > settings.length_of(name)))
+    if split.files:
+        missing = split.missing_images
+        report |= {
+            "regions": max(int(file.region_counts.max()) for file in split.files),
+            "width": split.files[0].width,
+            "missing_images": len(missing),
+            "missing_image_ids": missing[:LISTED_IDS].tolist(),
+        }
+    return report
+
+
+def _unknown_share(split: FoundSplit, vocabulary: Vocabulary) -> float:
+    counts, known = split.dialogs.word_counts(split.kept), set(vocabulary.words)
+    unknown = sum(count for word, count in counts.items() if word not in known)
+    return round(unknown / sum(counts.values()), 4)

@@ -1,0 +1,77 @@
+"""The processes of one run. With a single process, each function here does nothing."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from hast_jax.errors import UserError
+
+Tree = TypeVar("Tree")
+
+# Hosts agree on this many steps at once, since each exchange waits for the devices.
+STEPS_PER_AGREEMENT = 8
+
+
+def join(coordinator: str = "", processes: int | None = None, index: int | None = None) -> None:
+    """Joins the other hosts: those that JAX finds on a TPU pod or in Slurm, or as named."""
+    # That service would swallow SIGTERM, also where no loop is there to act on it.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        if coordinator:
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                index,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=coordinator,
+            )
+        else:
+            jax.distributed.initialize()
+    except ValueError as error:
+        raise UserError(
+            f"Cannot join the other hosts ({error}). Outside TPU pods and Slurm, give "
+            "--coordinator, --num_processes and --process_id."
+        ) from error
+    wait_for_all()  # The first exchange has a short timeout, so make it while all are here.
+
+
+def count() -> int:
+    return jax.process_count()
+
+
+def index() -> int:
+    return jax.process_index()
+
+
+def is_lead() -> bool:
+    """Whether this is the one host that writes."""
+    return index() == 0
+
+
+def gather(tree: Tree) -> Tree:
+    """Every host's arrays, joined along their first axis."""
+    tree = jax.device_get(tree)
+    return multihost_utils.process_allgather(tree, tiled=True) if count() > 1 else tree
+
+
+def highest(values: list[int]) -> list[int]:
+    """Each value's maximum over the hosts."""
+    return gather(np.array([values], np.int32)).max(axis=0).tolist()
+
+
+def wait_for_all() -> None:
+    highest([0])
+
+
+@contextlib.contextmanager
+def lead_first() -> Iterator[None]:
+    """The other hosts run the block after the lead, and so find what it wrote."""
+    if not is_lead():
+        wait_for_all()
+    yield
+    if is_lead():
+        wait_for_all()

@@ -1,0 +1,67 @@
+"""Folders that may lie on a disk or in a Google Cloud Storage bucket."""
+
+import contextlib
+import fcntl
+import importlib.util
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from hast_jax.errors import UserError
+from hast_jax.files import in_bucket, local_path
+
+
+def stored_path(place: str | os.PathLike[str]) -> epath.Path:
+    """An absolute path, or a `gs://` address."""
+    if not in_bucket(place):
+        return epath.Path(local_path(os.fspath(place)))
+    if not importlib.util.find_spec("gcsfs"):
+        raise UserError(f"{place} needs the gcs extra: pip install 'hast_jax[gcs]'.")
+    return epath.Path(place)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hast_jax"
+
+
+def copy_files(source: Any, target: Any, last: str) -> None:
+    """Copies a flat folder. The file `last` appears only once all the others are whole."""
+    target.mkdir(parents=True, exist_ok=True)
+    for name in sorted((path.name for path in source.iterdir()), key=last.__eq__):
+        # A bucket shows no object before its upload ends.
+        partial = target / (name if in_bucket(target) else f".{name}.{os.getpid()}")
+        with (source / name).open("rb") as reader, partial.open("wb") as writer:
+            shutil.copyfileobj(reader, writer, 2**24)
+        if partial != target / name:
+            partial.replace(target / name)
+
+
+@contextlib.contextmanager
+def locked(folder: Any, refusal: str = "") -> Iterator[None]:
+    """Keeps other processes out of a folder on a disk. Without a `refusal` they wait their turn.
+
+    The lock dies with its process, and a folder that was made for it goes if it stays empty.
+    """
+    if in_bucket(folder):
+        yield
+        return
+    made = not os.path.isdir(folder)
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB * bool(refusal))
+        except BlockingIOError as error:
+            made = False
+            raise UserError(refusal) from error
+        except OSError:  # Some network file systems have no locks.
+            pass
+        yield
+    finally:
+        if made and not os.listdir(folder):
+            os.rmdir(folder)
+        os.close(descriptor)

@@ -1,0 +1,90 @@
+"""A run's model with its weights, and the splits that it can be used on."""
+
+import dataclasses
+import os
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from hast_jax import hosts
+from hast_jax.data import catalogue
+from hast_jax.data.preparation import prepare_split
+from hast_jax.data.split import Split, training_splits
+from hast_jax.errors import UserError
+from hast_jax.models.building import build_model
+from hast_jax.models.network import Network, Params
+from hast_jax.settings import DataSettings
+from hast_jax.tfds_builders.records import located
+from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.schedule import reranks
+
+
+class DataChoice(NamedTuple):
+    """In place of the run's settings of these names."""
+
+    source_dir: str = ""
+    data_dir: str = ""
+    features: str = ""
+    version: str = ""
+
+    @property
+    def names_files(self) -> bool:
+        return bool(self.source_dir or self.features or self.version)
+
+
+RUNS_OWN = DataChoice()
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedRun:
+    path: epath.Path
+    record: RunRecord
+    model: Network
+    params: Params
+    checkpoint: dict[str, Any]  # what names it
+
+    @classmethod
+    def load(
+        cls, workdir: str | os.PathLike[str], phase: str = "", kind: str = "best"
+    ) -> "TrainedRun":
+        folder = RunFolder(workdir)
+        record = folder.read()
+        settings = record.settings
+        model = build_model(settings.model, len(record.vocabulary), settings.data.games)
+        return cls(folder.path, record, model, *folder.weights(phase, kind))
+
+    @property
+    def reranks(self) -> bool:
+        return reranks(self.record.settings, self.checkpoint["phase"])
+
+    def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
+        """Refuses data that would give a wrong score."""
+        record, data = self.record, self._data_settings(choice)
+        part_of_val = data.train_on_val and not choice.source_dir and name != "test"
+        file = "val" if part_of_val else name
+        with hosts.lead_first():
+            prepared = prepare_split(data, file, catalogue.completed(data, record.origins))
+        if file in record.origins and not choice.names_files:
+            with located(f"Cannot evaluate {self.path} without --source_dir"):
+                record.require_same_data({file: prepared.origin})
+        if images := prepared.images:
+            images.kind.require(record.features, images.origin.files[0], "the run's")
+        if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
+            raise UserError(f"{self.path} was trained on v1.0, which contains all of v0.9.")
+        if part_of_val:
+            return training_splits({"val": prepared}, record.vocabulary, data)[name]
+        return Split(prepared, record.vocabulary, data)
+
+    def _data_settings(self, choice: DataChoice) -> DataSettings:
+        trained = self.record.settings.data
+        data = dataclasses.replace(
+            trained,
+            source_dir=choice.source_dir,
+            data_dir=choice.data_dir or self.record.data_dir,
+            features=choice.features or trained.features,
+            version=choice.version or trained.version,
+            generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,
+        )
+        if data.has_features != trained.has_features:
+            raise UserError(f"--features does not fit a run with data.features={trained.features}.")
+        return data

@@ -1,0 +1,71 @@
+"""Candidate answers for dialogs that have none, by VisDial's recipe (Das et al., 2017)."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hast_jax.console import progress
+from hast_jax.errors import UserError
+from hast_jax.tfds_builders.text import TokenizedPool, normalized
+
+OPTIONS, PLAUSIBLE, POPULAR = 100, 50, 30
+# Similar questions are sought among this many rounds, which keeps the search linear.
+SEARCHED_ROUNDS = 10_000
+QUESTIONS_AT_ONCE = 1000
+
+
+def candidate_lists(
+    question_texts: Sequence[str],
+    answer_texts: Sequence[str],
+    questions: np.ndarray,
+    answers: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each round's shuffled options [rounds, N], and its true answer's place among them.
+
+    They are the true answer, those to the most similar questions, the most popular ones, and
+    then random ones, with no text twice. `questions` and `answers` [rounds] index the texts.
+    """
+    rng, spelling = np.random.default_rng(0), _first_alike(answer_texts)
+    said = spelling[answers]
+    distinct, first_use, uses = np.unique(said, return_index=True, return_counts=True)
+    if len(distinct) < 2:
+        raise UserError("every round has the same answer, which leaves no candidates to rank.")
+    order = np.lexsort((first_use, -uses))
+    distinct, size = distinct[order], min(OPTIONS, len(distinct))
+    searched = rng.permutation(len(questions))[:SEARCHED_ROUNDS]
+    similar = np.concatenate(list(_most_similar(question_texts, questions[searched])))
+
+    options, targets = np.empty((len(said), size), np.int32), rng.integers(size, size=len(said))
+    for index in progress(range(len(said)), "building candidate lists"):
+        neighbours = searched[similar[questions[index]]]
+        plausible = said[neighbours[neighbours != index][:PLAUSIBLE]]
+        random = distinct[rng.choice(len(distinct), size, replace=False)]
+        wanted = np.concatenate([said[index, None], plausible, distinct[:POPULAR], random])
+        wrong = rng.permutation(list(dict.fromkeys(wanted.tolist()))[1:size])
+        options[index] = np.insert(wrong, targets[index], answers[index])
+    return options, targets.astype(np.int32)
+
+
+def _first_alike(texts: Sequence[str]) -> np.ndarray:
+    """For each text, the first that differs from it only in case, blanks or a full stop."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(normalized(t).rstrip(". "), i) for i, t in enumerate(texts)])
+
+
+def _most_similar(texts: Sequence[str], searched: np.ndarray) -> Iterator[np.ndarray]:
+    """For each text, places in `searched` by falling cosine of their TF-IDF vectors."""
+    from scipy import sparse  # `score` starts without it.
+
+    pool = TokenizedPool.of((re.findall(r"\w+", text.lower()) or [""] for text in texts), {})
+    counts = sparse.csr_array((np.ones(len(pool.tokens), np.float32), pool.tokens, pool.offsets))
+    counts.sum_duplicates()
+    holders = np.bincount(counts[searched].indices, minlength=counts.shape[1])
+    vectors = counts * np.log((2 + len(searched)) / (1 + holders)).astype(np.float32)
+    vectors = sparse.csr_array(vectors / np.sqrt((vectors**2).sum(axis=1))[:, None])
+    among, count = vectors[searched].T.tocsr(), min(PLAUSIBLE + 1, len(searched))
+    for start in progress(range(0, len(texts), QUESTIONS_AT_ONCE), "comparing questions"):
+        distances = -(vectors[start : start + QUESTIONS_AT_ONCE] @ among).toarray()
+        nearest = np.argpartition(distances, count - 1)[:, :count]
+        order = np.argsort(np.take_along_axis(distances, nearest, 1), kind="stable")
+        yield np.take_along_axis(nearest, order, 1).astype(np.int32)
