@@ -56,6 +56,14 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--dialogs", required=True, help="the split's JSON or zip")
     score.add_argument("--ranks", required=True, help="the EvalAI file")
     score.add_argument("--dense", help="dense annotations, for NDCG")
+
+    add = command("extract", "turn folders or zips of images into a feature file").add_argument
+    add("--images", required=True, action="append", help="a folder or a zip; repeat it for more")
+    add("--output", required=True, metavar="FILE.h5")
+    add("--backbone", choices=("dinov2-small", "dinov2-base", "vgg16"), default="dinov2-small")
+    add("--layer", choices=("pool5", "fc7"), help="of vgg16; default: pool5")
+    add("--weights", metavar="FOLDER", help="default: download them from huggingface.co")
+    add("--batch_size", type=_positive, help="over all devices; the default suits their kind")
     return parser
 
 

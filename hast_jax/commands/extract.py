@@ -1,0 +1,65 @@
+"""`extract`: folders or zips of images to a feature file."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hast_jax.console import say
+from hast_jax.errors import UserError
+from hast_jax.extraction.backbones import Extractor
+from hast_jax.extraction.feature_file import Job, summary
+from hast_jax.extraction.output import PartialOutput
+from hast_jax.extraction.photos import (
+    PhotoFile,
+    fingerprint,
+    flickr_split,
+    open_photos,
+    without_pillow_warnings,
+)
+from hast_jax.extraction.pipeline import default_batch_size, extract
+from hast_jax.files import local_path
+
+MAX_BATCH_SIZE = 4096
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    name, output = _backbone_name(arguments), _output_path(arguments.output)
+    batch_size = arguments.batch_size or default_batch_size()
+    if batch_size > MAX_BATCH_SIZE:
+        raise UserError(f"--batch_size must be at most {MAX_BATCH_SIZE}, not {batch_size}.")
+    with open_photos([local_path(source) for source in arguments.images]) as photos:
+        extractor = Extractor(name, local_path(arguments.weights) if arguments.weights else None)
+        job = _job(photos, extractor)
+        if output.exists():
+            result = summary(output, job)
+            say(f"{output} is already complete.")
+        else:
+            with PartialOutput(output, job) as partial, without_pillow_warnings():
+                extract(photos, extractor, partial, min(batch_size, len(photos)))
+            result = summary(output, job)
+    if left_out := len(result["unreadable"]):
+        say(f"{left_out} of {len(photos)} images cannot be read, and are not in the file.")
+    about = {"output": str(output), "backbone": name, "weights": extractor.digest}
+    return about | {"found": len(photos)} | result
+
+
+def _backbone_name(arguments: argparse.Namespace) -> str:
+    if arguments.backbone == "vgg16":
+        return f"vgg16-{arguments.layer or 'pool5'}"
+    if arguments.layer:
+        raise UserError(f"{arguments.backbone} has no --layer. Drop it, or add --backbone vgg16.")
+    return arguments.backbone
+
+
+def _output_path(text: str) -> Path:
+    path = local_path(text)
+    if path.suffix.lower() not in (".h5", ".hdf5"):
+        raise UserError(f"--output must name a file that ends in .h5, not {path}.")
+    return path.resolve()  # Through a link, the features go to the disk that it points at.
+
+
+def _job(photos: Mapping[int, PhotoFile], extractor: Extractor) -> Job:
+    job = {"backbone": extractor.name, "weights": extractor.digest, "images": fingerprint(photos)}
+    split = flickr_split(photos)
+    return job | {"split": split} if split else job

@@ -1,0 +1,45 @@
+"""From a file's bytes to the photo as a viewer shows it."""
+
+import io
+import struct
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+MAX_PIXELS = 80_000_000
+MAX_BYTES = 500_000_000
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+# Pillow's readers each have their own way to report damage.
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
+_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
+
+
+class UnreadablePhotoError(Exception):
+    """The message is the reason alone, without the file's name."""
+
+
+def decode(content: bytes) -> Image.Image:
+    try:
+        photo = Image.open(io.BytesIO(content), formats=_FORMATS)  # reads only the header
+        if photo.width * photo.height > MAX_PIXELS:
+            raise UnreadablePhotoError(_TOO_LARGE)
+        return upright_rgb(photo)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnreadablePhotoError(_TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        raise UnreadablePhotoError("cut off, or in no known image format") from error
+    except _DAMAGE as error:
+        raise UnreadablePhotoError(f"cut off or damaged ({error})") from error
+
+
+def upright_rgb(photo: Image.Image) -> Image.Image:
+    """Turned as its EXIF tag says, with 8 bits a colour, and white where it is transparent."""
+    photo = ImageOps.exif_transpose(photo)
+    if photo.mode == "F":
+        raise UnreadablePhotoError("made of floating-point pixels, whose range is unknown")
+    if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
+        photo = Image.fromarray((np.asarray(photo).clip(0, 65535) >> 8).astype(np.uint8))
+    if photo.has_transparency_data:
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+    return photo.convert("RGB")

@@ -1,0 +1,92 @@
+"""The HDF5 file that `extract` makes, and the saved parts that it is made from."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from hast_jax.errors import UserError
+
+Job = dict[str, str]  # the file's attributes, which together decide its content
+Boxes = Callable[[np.ndarray], np.ndarray]  # from photos' sizes to their regions' corners
+
+
+class Rows(NamedTuple):
+    """What became of some consecutive photos."""
+
+    image_id: np.ndarray  # [photos] that could be read
+    features: np.ndarray  # [photos, R, F]
+    sizes: np.ndarray  # [photos, 2]
+    unreadable: np.ndarray  # [others, 2] strings: the file and the reason
+
+
+def part_name(photos: int, readable: int) -> str:
+    """By the photos, and the readable ones among them, up to its end. Names sort in order."""
+    return f"{photos:012d}-{readable}.npz"
+
+
+def ends_of(part: Path) -> tuple[int, int]:
+    photos, readable = part.stem.split("-")
+    return int(photos), int(readable)
+
+
+def _array(part: Path, name: str) -> np.ndarray:
+    try:
+        with np.load(part) as arrays:
+            return arrays[name]
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{part} is damaged. Delete {part.parent} to start again.") from error
+
+
+def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
+    """Everything but the features' values, for which it leaves a hole that takes no disk space."""
+    image_id, sizes, unreadable = (
+        np.concatenate([_array(part, name) for part in parts])
+        for name in ("image_id", "sizes", "unreadable")
+    )
+    file.update(image_id=image_id, image_w=sizes[:, 0], image_h=sizes[:, 1])
+    file["unreadable"] = json.dumps([{"file": name, "reason": why} for name, why in unreadable])
+    shape = len(image_id), *_array(parts[0], "features").shape[1:]
+    corners = file.create_dataset("boxes", (*shape[:2], 4), np.float32)
+    for first in range(0, len(sizes), 4096):
+        corners[first : first + 4096] = boxes(sizes[first : first + 4096])
+    features = file.create_dataset("features", shape, np.float16, fill_time="never")
+    features[-1, -1, -1] = 0  # The first write gives the data set its place.
+
+
+def move_features(part: Path, assembly: Path, start: int) -> None:
+    """Writes past the HDF5 library, so that no kill can harm the file's structure."""
+    features = _array(part, "features")
+    row_bytes = features.itemsize * features.shape[1] * features.shape[2]
+    with assembly.open("r+b") as file:
+        file.seek(start + (ends_of(part)[1] - len(features)) * row_bytes)
+        file.write(features.tobytes())
+        file.flush()
+        os.fsync(file)
+    part.unlink()
+
+
+def summary(path: Path, job: Job) -> dict[str, Any]:
+    """What a finished file holds. Refuses any file that is not this job's."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            require_same(job, dict(file.attrs), path)
+            images, regions, width = file["features"].shape
+            unreadable = json.loads(file["unreadable"][()])
+    except (OSError, KeyError) as error:
+        raise taken(path, "is not a whole file from extract") from error
+    return {"images": images, "regions": regions, "width": width, "unreadable": unreadable}
+
+
+def require_same(job: Job, found: dict[str, Any], path: Path) -> None:
+    if others := [key for key in job if str(found.get(key)) != job[key]]:
+        raise taken(path, f"was not made with the same {' and '.join(others)}")
+
+
+def taken(path: Path, problem: str) -> UserError:
+    return UserError(f"{path} exists, and {problem}. Delete it, or choose another --output.")

@@ -1,0 +1,140 @@
+"""Finds the photos in folders and zips, by image id."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+import threading
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+
+from PIL import Image
+
+from hast_jax.errors import MissingFileError, UserError
+from hast_jax.extraction.decoding import MAX_BYTES, UnreadablePhotoError, decode
+from hast_jax.extraction.names import identify, is_hidden, is_photo
+from hast_jax.files import cut_off, require_file
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class PhotoFile:
+    path: PurePath  # for a zip's member, the zip's path and then the member's
+    size: int
+    version: int  # changes with the content: the time of change, or a zip's checksum
+    content: Callable[[], bytes]
+
+    def decode(self) -> Image.Image:
+        """Raises UnreadablePhotoError. Safe in threads."""
+        if self.size > MAX_BYTES:
+            raise UnreadablePhotoError(f"over the limit of {MAX_BYTES:,} bytes")
+        try:
+            return decode(self.content())
+        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
+
+    def read(self) -> Image.Image:
+        """The upright RGB photo, or a UserError."""
+        try:
+            with without_pillow_warnings():
+                return self.decode()
+        except UnreadablePhotoError as error:
+            raise UserError(f"{self.path} is {error}. Replace it with a sound JPEG.") from error
+
+
+def read_photo(path: Path) -> Image.Image:
+    require_file(path)
+    return _on_disk(path).read()
+
+
+@contextlib.contextmanager
+def without_pillow_warnings() -> Iterator[None]:
+    """They name no file, and concern metadata or a size that is refused here anyway."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
+@contextlib.contextmanager
+def open_photos(sources: Sequence[Path]) -> Iterator[dict[int, PhotoFile]]:
+    """The photos of folders and zips, in order of id. None is read yet."""
+    with contextlib.ExitStack() as stack:
+        photos: dict[int, PhotoFile] = {}
+        files = [file for source in sources for file in _in_source(source, stack)]
+        _refuse_mixed_splits(files)
+        for file in files:
+            image_id = identify(file.path).image_id
+            if (first := photos.setdefault(image_id, file)) is not file:
+                raise UserError(f"{first.path} and {file.path} both have id {image_id}. Keep one.")
+        yield dict(sorted(photos.items()))
+
+
+def flickr_split(photos: Mapping[int, PhotoFile]) -> str:
+    """Either "val" or "test" for VisDial's Flickr images, and empty for others."""
+    return identify(next(iter(photos.values())).path).split
+
+
+def fingerprint(photos: Mapping[int, PhotoFile]) -> str:
+    """Changes when a photo is added, removed or rewritten, but not when its folder moves."""
+    listing = [(photo.path.name, photo.size, photo.version) for photo in photos.values()]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
+
+
+def _refuse_mixed_splits(files: list[PhotoFile]) -> None:
+    one, *others = {identify(file.path).split: file.path for file in files}.values()
+    if others:
+        raise UserError(
+            f"{one} and {others[0]} are from collections whose ids collide. "
+            "Extract COCO, VisualDialog_val2018 and VisualDialog_test2018 to a file each."
+        )
+
+
+def _in_source(source: Path, stack: contextlib.ExitStack) -> list[PhotoFile]:
+    if source.is_dir():
+        files = list(_in_folder(source, set()))
+    elif not source.exists():
+        raise MissingFileError(f"{source} does not exist. Name a folder or a zip of images.")
+    elif source.suffix.lower() != ".zip" and not zipfile.is_zipfile(source):
+        raise UserError(f"{source} is neither a folder nor a zip. Name the folder with the images.")
+    else:
+        try:
+            files = list(_in_zip(source, stack.enter_context(zipfile.ZipFile(source))))
+        except zipfile.BadZipFile as error:
+            raise cut_off(source, error) from error
+    if not files:
+        raise UserError(f"{source} holds no images. Name a folder or zip with JPEG or PNG files.")
+    return files
+
+
+def _in_folder(folder: Path, visited: set[Path]) -> Iterator[PhotoFile]:
+    """Follows links to folders, each once."""
+    visited.add(folder.resolve())
+    for name in sorted(os.listdir(folder)):
+        path = folder / name
+        if not path.is_dir():
+            if is_photo(PurePath(name)):
+                yield _on_disk(path)
+        elif not is_hidden(name) and path.resolve() not in visited:
+            yield from _in_folder(path, visited)
+
+
+def _on_disk(path: Path) -> PhotoFile:
+    status = path.stat() if path.exists() else path.lstat()  # A broken link is unreadable.
+    return PhotoFile(path, status.st_size, status.st_mtime_ns, path.read_bytes)
+
+
+def _in_zip(source: Path, archive: zipfile.ZipFile) -> Iterator[PhotoFile]:
+    turn = threading.Lock()
+
+    def content(member: zipfile.ZipInfo) -> bytes:
+        with turn:  # ZipFile does not promise to be safe in threads.
+            return archive.read(member)
+
+    for member in archive.infolist():
+        name = member.filename.replace("\\", "/")  # as some Windows tools write it
+        if not name.endswith("/") and is_photo(PurePath(name)):
+            read = functools.partial(content, member)
+            yield PhotoFile(source / name.lstrip("/"), member.file_size, member.CRC, read)

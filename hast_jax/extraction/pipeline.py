@@ -1,0 +1,105 @@
+"""Photos through the network in batches, while threads decode the next ones."""
+
+import collections
+import itertools
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from hast_jax.console import progress, say
+from hast_jax.extraction.backbones import Extractor
+from hast_jax.extraction.decoding import UnreadablePhotoError
+from hast_jax.extraction.feature_file import Rows
+from hast_jax.extraction.output import PartialOutput
+from hast_jax.extraction.photos import PhotoFile
+from hast_jax.training import parallel
+
+PART_PHOTOS = 256  # A kill loses about so many at most.
+
+
+class _Decoded(NamedTuple):
+    image_id: int
+    size: tuple[int, int]
+    pixels: np.ndarray
+
+
+class _Unreadable(NamedTuple):
+    file: str
+    reason: str
+
+
+def default_batch_size() -> int:
+    """A CPU is fastest while its caches hold the batch."""
+    return parallel.device_count() * (2 if jax.default_backend() == "cpu" else 32)
+
+
+def extract(
+    photos: Mapping[int, PhotoFile], extractor: Extractor, output: PartialOutput, batch_size: int
+) -> None:
+    """Does the photos that the output has not saved yet, and finishes it."""
+    if saved := output.saved(len(photos)):
+        say(f"Resuming after {saved} of {len(photos)} images.")
+    remaining = itertools.islice(photos.items(), saved, None)
+    decoded = _decode_ahead(remaining, extractor, 2 * batch_size)
+    counted = iter(progress(decoded, "Extracting", len(photos), initial=saved, unit=" images"))
+    batches = iter(lambda: list(itertools.islice(counted, batch_size)), [])
+    try:
+        _save_in_parts((_rows(batch, extractor, batch_size) for batch in batches), output)
+    finally:
+        decoded.close()
+    output.finish(extractor.boxes)
+
+
+def _decode_ahead(
+    photos: Iterable[tuple[int, PhotoFile]], extractor: Extractor, ahead: int
+) -> Generator[_Decoded | _Unreadable, None, None]:
+    def decode(image_id: int, file: PhotoFile) -> _Decoded | _Unreadable:
+        try:
+            photo = file.decode()
+        except UnreadablePhotoError as error:
+            return _Unreadable(str(file.path), str(error))
+        return _Decoded(image_id, photo.size, extractor.pixels(photo))
+
+    pending: collections.deque[Future[_Decoded | _Unreadable]] = collections.deque()
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 32)) as threads:
+        for photo in photos:
+            pending.append(threads.submit(decode, *photo))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _rows(batch: list[_Decoded | _Unreadable], extractor: Extractor, batch_size: int) -> Rows:
+    decoded = [photo for photo in batch if isinstance(photo, _Decoded)]
+    unreadable = [photo for photo in batch if isinstance(photo, _Unreadable)]
+    for photo in unreadable:
+        say(f"Left out: {photo.file} is {photo.reason}.")
+    return Rows(
+        np.array([photo.image_id for photo in decoded], np.int64),
+        extractor.batch_features([photo.pixels for photo in decoded], batch_size),
+        np.array([photo.size for photo in decoded], np.int32).reshape(-1, 2),
+        np.array(unreadable, str).reshape(-1, 2),
+    )
+
+
+def _save_in_parts(batches: Iterator[Rows], output: PartialOutput) -> None:
+    """An error or Ctrl-C saves the batches done so far."""
+    unsaved: list[Rows] = []
+
+    def save() -> None:
+        # Emptied first: an interrupted save may be lost, but must never be made twice.
+        columns, unsaved[:] = list(zip(*unsaved, strict=True)), []
+        if columns:
+            output.save(Rows(*map(np.concatenate, columns)))
+
+    try:
+        for rows in batches:
+            unsaved.append(rows)
+            if len(unsaved) * (len(rows.image_id) + len(rows.unreadable)) >= PART_PHOTOS:
+                save()
+    finally:
+        save()

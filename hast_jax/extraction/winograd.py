@@ -1,0 +1,57 @@
+"""3 x 3 convolution by Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray (2016).
+
+A tile of 4 x 4 outputs takes 36 products for each pair of channels, in place of 144.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_TILE, _WINDOW = 4, 6
+
+
+def _transforms() -> list[np.ndarray]:
+    """For inputs, kernels and outputs: polynomials evaluated at six points, and interpolated."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        at_infinity = np.eye(terms)[-1:]
+        return np.vstack([np.vander([0, 1, -1, 2, -2], terms, increasing=True), at_infinity])
+
+    along_one_axis = np.linalg.inv(evaluation(_WINDOW)).T, evaluation(3), evaluation(_TILE).T
+    return [np.kron(matrix, matrix).astype(np.float32) for matrix in along_one_axis]
+
+
+_INPUTS, _KERNELS, _OUTPUTS = _transforms()
+
+
+def transform_kernel(kernel: np.ndarray) -> np.ndarray:
+    """From nn.Conv's [3, 3, in, out] to WinogradConv's [36, in, out]."""
+    return np.tensordot(_KERNELS, kernel.reshape(9, *kernel.shape[2:]), 1)
+
+
+class WinogradConv(nn.Module):
+    """nn.Conv(features, (3, 3)), for square maps."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, maps: jax.Array) -> jax.Array:
+        count, side, _, channels = maps.shape
+        shape = _WINDOW**2, channels, self.features
+        kernel = self.param("kernel", nn.initializers.zeros, shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        tiles = -(-side // _TILE)
+        inputs = _INPUTS @ _windows(maps, tiles).reshape(_WINDOW**2, -1)
+        products = inputs.reshape(_WINDOW**2, -1, channels) @ kernel
+        outputs = _OUTPUTS @ products.reshape(_WINDOW**2, -1)
+        tiled = outputs.reshape(_TILE, _TILE, count, tiles, tiles, -1).transpose(2, 3, 0, 4, 1, 5)
+        return tiled.reshape(count, tiles * _TILE, tiles * _TILE, -1)[:, :side, :side] + bias
+
+
+def _windows(maps: jax.Array, tiles: int) -> jax.Array:
+    """The inputs of every tile: [36, photos, tiles, tiles, channels]."""
+    margins = 1, tiles * _TILE - maps.shape[1] + 1
+    padded = jnp.pad(maps, ((0, 0), margins, margins, (0, 0)))
+    places = [slice(first, first + (tiles - 1) * _TILE + 1, _TILE) for first in range(_WINDOW)]
+    return jnp.stack([padded[:, rows, columns] for rows in places for columns in places])
