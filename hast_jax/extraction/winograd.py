@@ -53,5 +53,12 @@ def _windows(maps: jax.Array, tiles: int) -> jax.Array:
     """The inputs of every tile: [36, photos, tiles, tiles, channels]."""
     margins = 1, tiles * _TILE - maps.shape[1] + 1
     padded = jnp.pad(maps, ((0, 0), margins, margins, (0, 0)))
-    places = [slice(first, first + (tiles - 1) * _TILE + 1, _TILE) for first in range(_WINDOW)]
-    return jnp.stack([padded[:, rows, columns] for rows in places for columns in places])
+    span = (tiles - 1) * _TILE + 1
+
+    def at(place: jax.Array) -> jax.Array:
+        corner = 0, *jnp.divmod(place, _WINDOW), 0
+        shifted = jax.lax.dynamic_slice(padded, corner, (len(maps), span, span, maps.shape[-1]))
+        return shifted[:, ::_TILE, ::_TILE]
+
+    # Stacking the slices is as fast, but takes ten times as long to compile.
+    return jax.lax.map(at, jnp.arange(_WINDOW**2))

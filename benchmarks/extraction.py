@@ -1,0 +1,86 @@
+"""Compares `extract` with the publishers' PyTorch models, in values and in speed.
+
+Each side has a process of its own, and they take turns. Run it on an idle machine.
+"""
+
+import argparse
+import contextlib
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from benchmarks.worker import Worker
+from hast_jax import runtime
+from hast_jax.console import say
+from hast_jax.extraction.backbones import BACKBONES
+from hast_jax.files import local_path
+
+Rates = dict[str, dict[int, float]]
+
+
+def lowest_cosine(ours: Path, theirs: Path) -> float:
+    """Over all regions. Two regions of only zeros, which pool5 can give, agree."""
+    with h5py.File(ours) as file:
+        pair = np.stack([file["features"][()], np.load(theirs)]).astype(np.float64)
+    pair = pair[:, pair.any(axis=(0, -1))]
+    return float(np.min(pair.prod(0).sum(-1) / np.linalg.norm(pair, axis=-1).prod(0)))
+
+
+def take_turns(sides: dict[str, list[object]], sizes: list[int], turns: int) -> Rates:
+    """Median images a second by side and batch size, after one turn of warming up."""
+    rates: dict[str, dict[int, list[float]]] = {
+        side: {size: [] for size in sizes} for side in sides
+    }
+    with contextlib.ExitStack() as stack:
+        workers = {
+            side: stack.enter_context(contextlib.closing(Worker([*command, *sizes])))
+            for side, command in sides.items()
+        }
+        for size in sizes * (1 + turns):
+            for side, worker in workers.items():
+                reading = worker.measure()
+                rates[side][size].append(reading["dialogs"] / reading["seconds"])
+    return {
+        side: {size: statistics.median(readings[1:]) for size, readings in by_size.items()}
+        for side, by_size in rates.items()
+    }
+
+
+def compare(name: str, arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    say(f"Measuring {name}")
+    ours, theirs, job = scratch / "ours.h5", scratch / "theirs.npy", (name, arguments.images)
+    sides = {
+        "ours": [sys.executable, "-m", "benchmarks.extraction_ours", *job, ours],
+        "theirs": [arguments.peer_python, "-m", "benchmarks.extraction_peer", *job, theirs],
+    }
+    rates = take_turns(sides, arguments.batch_sizes, arguments.turns)
+    return {
+        "lowest_cosine": lowest_cosine(ours, theirs),
+        "images_per_second_by_batch_size": rates,
+        "ours / theirs": max(rates["ours"].values()) / max(rates["theirs"].values()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--images", required=True, type=local_path, help="a folder of COCO train2014 JPEGs")
+    add("--peer_python", required=True, type=local_path, help="has transformers and timm")
+    add("--backbones", nargs="+", choices=BACKBONES, default=list(BACKBONES))
+    add("--batch_sizes", nargs="+", type=int, default=[1, 6])
+    add("--turns", type=int, default=3)
+    arguments = parser.parse_args()
+    runtime.ask_for_huge_pages()  # for the peer's process too
+    with tempfile.TemporaryDirectory() as scratch:
+        results = {name: compare(name, arguments, Path(scratch)) for name in arguments.backbones}
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
