@@ -4,6 +4,7 @@ Each side has a process of its own, and they take turns. Run it on an idle machi
 """
 
 import argparse
+import collections
 import contextlib
 import json
 import statistics
@@ -32,23 +33,22 @@ def lowest_cosine(ours: Path, theirs: Path) -> float:
     return float(np.min(pair.prod(0).sum(-1) / np.linalg.norm(pair, axis=-1).prod(0)))
 
 
-def take_turns(sides: dict[str, list[object]], sizes: list[int], turns: int) -> Rates:
+def take_turns(commands: dict[str, list[object]], sizes: dict[str, list[int]], turns: int) -> Rates:
     """Median images a second by side and batch size, after one turn of warming up."""
-    rates: dict[str, dict[int, list[float]]] = {
-        side: {size: [] for size in sizes} for side in sides
-    }
+    rates = collections.defaultdict(list)
     with contextlib.ExitStack() as stack:
         workers = {
-            side: stack.enter_context(contextlib.closing(Worker([*command, *sizes])))
-            for side, command in sides.items()
+            side: stack.enter_context(contextlib.closing(Worker([*command, *sizes[side]])))
+            for side, command in commands.items()
         }
-        for size in sizes * (1 + turns):
+        for _ in range(1 + turns):
             for side, worker in workers.items():
-                reading = worker.measure()
-                rates[side][size].append(reading["dialogs"] / reading["seconds"])
+                for size in sizes[side]:
+                    reading = worker.measure()
+                    rates[side, size].append(reading["dialogs"] / reading["seconds"])
     return {
-        side: {size: statistics.median(readings[1:]) for size, readings in by_size.items()}
-        for side, by_size in rates.items()
+        side: {size: statistics.median(rates[side, size][1:]) for size in sizes[side]}
+        for side in sizes
     }
 
 
@@ -59,7 +59,8 @@ def compare(name: str, arguments: argparse.Namespace, scratch: Path) -> dict[str
         "ours": [sys.executable, "-m", "benchmarks.extraction_ours", *job, ours],
         "theirs": [arguments.peer_python, "-m", "benchmarks.extraction_peer", *job, theirs],
     }
-    rates = take_turns(sides, arguments.batch_sizes, arguments.turns)
+    sizes = {"ours": arguments.our_batches, "theirs": arguments.their_batches}
+    rates = take_turns(sides, sizes, arguments.turns)
     return {
         "lowest_cosine": lowest_cosine(ours, theirs),
         "images_per_second_by_batch_size": rates,
@@ -73,7 +74,8 @@ def main() -> None:
     add("--images", required=True, type=local_path, help="a folder of COCO train2014 JPEGs")
     add("--peer_python", required=True, type=local_path, help="has transformers and timm")
     add("--backbones", nargs="+", choices=BACKBONES, default=list(BACKBONES))
-    add("--batch_sizes", nargs="+", type=int, default=[1, 6])
+    add("--our_batches", nargs="+", type=int, default=[1, 2])
+    add("--their_batches", nargs="+", type=int, default=[2, 32])
     add("--turns", type=int, default=3)
     arguments = parser.parse_args()
     runtime.ask_for_huge_pages()  # for the peer's process too

@@ -17,6 +17,7 @@ from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.photos import read_photo
 from hast_jax.main import main
 from hast_jax.tfds_builders.feature_files import FeatureFile, split_label
+from hast_jax.training.parallel import device_count
 from tests.test_extract_backbones import write_dinov2, write_vgg
 from tests.test_extract_photos import write_photos
 
@@ -40,10 +41,10 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def extractors():
-    """Shares compiled networks between the tests, and saves after every batch."""
+    """Shares compiled networks between the tests, and saves every second batch."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hast_jax.commands.extract.Extractor", cached := functools.cache(Extractor))
-        patch.setattr(pipeline, "PART_PHOTOS", 2)
+        patch.setattr(pipeline, "PART_PHOTOS", 4)
         yield cached
 
 
@@ -106,6 +107,17 @@ def test_the_file_holds_the_readable_photos(cli, command, path, images, weights,
         assert (image.boxes.tolist(), tuple(image.size)) == (boxes.tolist(), photo.size)
 
 
+def test_the_network_is_traced_once_and_left_out_photos_are_named(
+    command, path, monkeypatch, capsys
+):
+    monkeypatch.setattr("hast_jax.commands.extract.Extractor", Extractor)
+    traces = strike(Extractor, "_forward", None, None, monkeypatch.setattr)
+    assert main(command(path, "--batch_size", 3)) == 0
+    # One more trace, of a single photo, checks the weights' shapes.
+    assert [len(pixels) for _, _, pixels in traces] == [1, -(-3 // device_count())]
+    assert "3.jpg is cut off" in capsys.readouterr().err
+
+
 def test_a_zip_and_a_folder_of_flickr_images_name_their_split(cli, command, path, tmp_path):
     folder = write_photos(tmp_path / "a", "VisualDialog_val2018_000000000009.jpg")
     zipped = write_photos(tmp_path / "b", "VisualDialog_val2018_000000000004.jpg")
@@ -142,7 +154,8 @@ def test_a_cut_zip_says_so(cli, command, path, tmp_path, images):
 
 def test_no_readable_photo_leaves_nothing(cli, command, path, tmp_path):
     (tmp_path / "1.jpg").write_text("<html>")
-    assert "None of the images can be read" in cli.error(*command(path, images=tmp_path))
+    message = cli.error(*command(path, images=tmp_path))
+    assert f"None of the images can be read: {tmp_path}/1.jpg is cut off" in message
     assert os.listdir(path.parent) == []
 
 
@@ -150,10 +163,9 @@ def test_no_readable_photo_leaves_nothing(cli, command, path, tmp_path):
     ("owner", "step", "call", "batches_left"),
     [
         (Extractor, "batch_features", 1, 5),
-        (Extractor, "batch_features", 3, 3),
-        (output.PartialOutput, "save", 2, 4),
+        (output.PartialOutput, "save", 2, 3),
         (output, "lay_out", 1, 0),
-        (output, "move_features", 4, 0),
+        (output, "move_features", 3, 0),
         (Path, "rename", 1, 0),
     ],
 )
@@ -167,6 +179,12 @@ def test_an_interrupted_run_resumes(
     assert len(cli.result(*command(path))["unreadable"]) == 3
     assert (content(path), len(batches)) == (content(unbroken), batches_left)
     assert os.listdir(path.parent) == [path.name]
+
+
+def test_control_c_saves_the_batches_of_an_unfinished_part(cli, command, path, monkeypatch):
+    strike(Extractor, "batch_features", 2, control_c, monkeypatch.setattr)
+    cli.interrupted(*command(path))
+    assert np.load(min(path.parent.rglob("*.npz")))["image_id"][:2].tolist() == [1, 2]
 
 
 def test_a_run_on_three_devices_resumes_after_a_kill(cli, command, path, unbroken):
@@ -215,7 +233,7 @@ def test_a_second_extract_is_turned_away(cli, command, path, unbroken, monkeypat
     def second():
         messages.append(cli.error(*command(path)))
 
-    strike(Extractor, "batch_features", 2, second, monkeypatch.setattr)
+    strike(output.PartialOutput, "save", 2, second, monkeypatch.setattr)
     cli.result(*command(path))
     assert "Another extract is writing" in messages[0]
     assert content(path) == content(unbroken)
@@ -229,7 +247,7 @@ def test_a_damaged_part_says_how_to_start_again(cli, command, path, monkeypatch)
 
 
 if __name__ == "__main__":
-    pipeline.PART_PHOTOS = 2
+    pipeline.PART_PHOTOS = 4
     # The second part has been written, but has not yet got its name.
     strike(Path, "replace", 3, lambda: os.kill(os.getpid(), signal.SIGKILL))
     main()

@@ -70,6 +70,17 @@ def test_a_damaged_member_of_a_zip_is_unreadable(tmp_path):
         photos[1].read()
 
 
+@pytest.mark.parametrize("place", [6, 46], ids=["version", "name"])
+def test_a_zip_with_a_damaged_index_says_so(tmp_path, place):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("é/1.jpg", b"")
+    content = bytearray(path.read_bytes())
+    content[archive.start_dir + place] = 255
+    path.write_bytes(content)
+    with pytest.raises(UserError, match="cut off or damaged"), open_photos([path]):
+        pass
+
+
 def clear_palette():
     photo = Image.new("P", (8, 8), 1)
     photo.putpalette([0, 0, 0, 200, 0, 0])

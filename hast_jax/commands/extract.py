@@ -38,8 +38,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             with PartialOutput(output, job) as partial, without_pillow_warnings():
                 extract(photos, extractor, partial, min(batch_size, len(photos)))
             result = summary(output, job)
-    if left_out := len(result["unreadable"]):
-        say(f"{left_out} of {len(photos)} images cannot be read, and are not in the file.")
+    for photo in result["unreadable"]:
+        say(f"Left out: {photo['file']} is {photo['reason']}.")
     about = {"output": str(output), "backbone": name, "weights": extractor.digest}
     return about | {"found": len(photos)} | result
 

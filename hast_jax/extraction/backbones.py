@@ -40,9 +40,10 @@ def _dinov2(size: str, revision: str) -> Backbone:
 
 
 def _vgg16(fc7: bool) -> Backbone:
-    source = "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
+    repository, revision = "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
     geometry = vgg.SIDE, Image.Resampling.BILINEAR, 1 if fc7 else vgg.GRID
-    return Backbone(*source, functools.partial(vgg.build, fc7=fc7), vgg.load, *geometry)
+    build = functools.partial(vgg.build, fc7=fc7)
+    return Backbone(repository, revision, build, vgg.load, *geometry)
 
 
 BACKBONES = {

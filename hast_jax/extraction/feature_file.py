@@ -35,7 +35,7 @@ def ends_of(part: Path) -> tuple[int, int]:
     return int(photos), int(readable)
 
 
-def _array(part: Path, name: str) -> np.ndarray:
+def read_part(part: Path, name: str) -> np.ndarray:
     try:
         with np.load(part) as arrays:
             return arrays[name]
@@ -46,12 +46,12 @@ def _array(part: Path, name: str) -> np.ndarray:
 def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
     """Everything but the features' values, for which it leaves a hole that takes no disk space."""
     image_id, sizes, unreadable = (
-        np.concatenate([_array(part, name) for part in parts])
+        np.concatenate([read_part(part, name) for part in parts])
         for name in ("image_id", "sizes", "unreadable")
     )
     file.update(image_id=image_id, image_w=sizes[:, 0], image_h=sizes[:, 1])
     file["unreadable"] = json.dumps([{"file": name, "reason": why} for name, why in unreadable])
-    shape = len(image_id), *_array(parts[0], "features").shape[1:]
+    shape = len(image_id), *read_part(parts[0], "features").shape[1:]
     corners = file.create_dataset("boxes", (*shape[:2], 4), np.float32)
     for first in range(0, len(sizes), 4096):
         corners[first : first + 4096] = boxes(sizes[first : first + 4096])
@@ -61,7 +61,7 @@ def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
 
 def move_features(part: Path, assembly: Path, start: int) -> None:
     """Writes past the HDF5 library, so that no kill can harm the file's structure."""
-    features = _array(part, "features")
+    features = read_part(part, "features")
     row_bytes = features.itemsize * features.shape[1] * features.shape[2]
     with assembly.open("r+b") as file:
         file.seek(start + (ends_of(part)[1] - len(features)) * row_bytes)

@@ -25,6 +25,7 @@ from hast_jax.extraction.feature_file import (
     lay_out,
     move_features,
     part_name,
+    read_part,
     require_same,
     taken,
 )
@@ -112,5 +113,6 @@ class PartialOutput:
 
     def _refuse_empty(self) -> None:
         if not self._ends()[1]:
+            file, reason = read_part(self._parts()[0], "unreadable")[0]
             shutil.rmtree(self._folder)
-            raise UserError("None of the images can be read. Download or copy them again.")
+            raise UserError(f"None of the images can be read: {file} is {reason}. Replace them.")

@@ -19,6 +19,9 @@ from hast_jax.extraction.decoding import MAX_BYTES, UnreadablePhotoError, decode
 from hast_jax.extraction.names import identify, is_hidden, is_photo
 from hast_jax.files import cut_off, require_file
 
+# RuntimeError stands for a password, or for an unknown version or compression.
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError)
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class PhotoFile:
@@ -33,7 +36,7 @@ class PhotoFile:
             raise UnreadablePhotoError(f"over the limit of {MAX_BYTES:,} bytes")
         try:
             return decode(self.content())
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, *_ZIP_DAMAGE) as error:
             raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
 
     def read(self) -> Image.Image:
@@ -102,7 +105,7 @@ def _in_source(source: Path, stack: contextlib.ExitStack) -> list[PhotoFile]:
     else:
         try:
             files = list(_in_zip(source, stack.enter_context(zipfile.ZipFile(source))))
-        except zipfile.BadZipFile as error:
+        except _ZIP_DAMAGE as error:
             raise cut_off(source, error) from error
     if not files:
         raise UserError(f"{source} holds no images. Name a folder or zip with JPEG or PNG files.")

@@ -1,11 +1,11 @@
 """Photos through the network in batches, while threads decode the next ones."""
 
 import collections
+import functools
 import itertools
-import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -19,6 +19,11 @@ from hast_jax.extraction.photos import PhotoFile
 from hast_jax.training import parallel
 
 PART_PHOTOS = 256  # A kill loses about so many at most.
+# The second keeps cores busy through the steps of the first that use only one.
+_BATCHES_AT_ONCE = 2
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class _Decoded(NamedTuple):
@@ -34,7 +39,7 @@ class _Unreadable(NamedTuple):
 
 def default_batch_size() -> int:
     """A CPU is fastest while its caches hold the batch."""
-    return parallel.device_count() * (2 if jax.default_backend() == "cpu" else 32)
+    return parallel.device_count() * (1 if jax.default_backend() == "cpu" else 32)
 
 
 def extract(
@@ -44,40 +49,42 @@ def extract(
     if saved := output.saved(len(photos)):
         say(f"Resuming after {saved} of {len(photos)} images.")
     remaining = itertools.islice(photos.items(), saved, None)
-    decoded = _decode_ahead(remaining, extractor, 2 * batch_size)
-    counted = iter(progress(decoded, "Extracting", len(photos), initial=saved, unit=" images"))
-    batches = iter(lambda: list(itertools.islice(counted, batch_size)), [])
-    try:
-        _save_in_parts((_rows(batch, extractor, batch_size) for batch in batches), output)
-    finally:
-        decoded.close()
+    decode = functools.partial(_decode, extractor)
+    compute = functools.partial(_rows, extractor, batch_size)
+    with ThreadPoolExecutor() as decoders, ThreadPoolExecutor(_BATCHES_AT_ONCE) as runners:
+        decoded = _map_ahead(decoders, decode, remaining, 2 * batch_size)
+        counted = iter(progress(decoded, "Extracting", len(photos), initial=saved, unit=" images"))
+        batches = iter(lambda: list(itertools.islice(counted, batch_size)), [])
+        first = map(compute, itertools.islice(batches, 1))  # alone, so that one thread compiles
+        others = _map_ahead(runners, compute, batches, _BATCHES_AT_ONCE)
+        _save_in_parts(itertools.chain(first, others), output)
     output.finish(extractor.boxes)
 
 
-def _decode_ahead(
-    photos: Iterable[tuple[int, PhotoFile]], extractor: Extractor, ahead: int
-) -> Generator[_Decoded | _Unreadable, None, None]:
-    def decode(image_id: int, file: PhotoFile) -> _Decoded | _Unreadable:
-        try:
-            photo = file.decode()
-        except UnreadablePhotoError as error:
-            return _Unreadable(str(file.path), str(error))
-        return _Decoded(image_id, photo.size, extractor.pixels(photo))
-
-    pending: collections.deque[Future[_Decoded | _Unreadable]] = collections.deque()
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 32)) as threads:
-        for photo in photos:
-            pending.append(threads.submit(decode, *photo))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+def _map_ahead(
+    threads: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """Executor.map would take in all the items at once."""
+    pending: collections.deque[Future[Result]] = collections.deque()
+    for item in items:
+        pending.append(threads.submit(function, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
 
 
-def _rows(batch: list[_Decoded | _Unreadable], extractor: Extractor, batch_size: int) -> Rows:
+def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _Unreadable:
+    image_id, file = entry
+    try:
+        photo = file.decode()
+    except UnreadablePhotoError as error:
+        return _Unreadable(str(file.path), str(error))
+    return _Decoded(image_id, photo.size, extractor.pixels(photo))
+
+
+def _rows(extractor: Extractor, batch_size: int, batch: list[_Decoded | _Unreadable]) -> Rows:
     decoded = [photo for photo in batch if isinstance(photo, _Decoded)]
     unreadable = [photo for photo in batch if isinstance(photo, _Unreadable)]
-    for photo in unreadable:
-        say(f"Left out: {photo.file} is {photo.reason}.")
     return Rows(
         np.array([photo.image_id for photo in decoded], np.int64),
         extractor.batch_features([photo.pixels for photo in decoded], batch_size),
