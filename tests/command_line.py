@@ -1,6 +1,10 @@
-"""Runs `hast_jax.main` in this process."""
+"""Runs `hast_jax.main` in this process, or in another."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 from hast_jax.main import main
 from tests.samples import TINY
@@ -30,6 +34,23 @@ class CommandLine:
         status = main([str(argument) for argument in arguments])
         output, self.messages = self._capture.readouterr()
         return status, output, self.messages
+
+
+def start(*arguments, module="hast_jax.main", **environment):
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"} | environment,
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def result_of(process):
+    output, messages = process.communicate(timeout=900)
+    assert process.returncode == 0, messages
+    return json.loads(output)
 
 
 def training(workdir, source_dir, *overrides, config="hacan_hast"):

@@ -1,8 +1,10 @@
 import json
 
+from tests.command_line import result_of, start
+
 
 def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
-    metrics = cli.result("--config", "demo", "--workdir", tmp_path)
+    metrics = result_of(start("--config", "demo", "--workdir", tmp_path, XLA_FLAGS=""))
     assert metrics["phase"] == "hast"
     assert metrics["mrr"] >= 0.9
     for hidden in ("history", "image"):

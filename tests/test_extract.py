@@ -12,11 +12,12 @@ import h5py
 import numpy as np
 import pytest
 
+from hast_jax.data.sources import split_label
 from hast_jax.extraction import output, pipeline
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.photos import read_photo
 from hast_jax.main import main
-from hast_jax.tfds_builders.feature_files import FeatureFile, split_label
+from hast_jax.tfds_builders.feature_h5 import H5File
 from hast_jax.training.parallel import device_count
 from tests.test_extract_backbones import write_dinov2, write_vgg
 from tests.test_extract_photos import write_photos
@@ -100,7 +101,7 @@ def test_the_file_holds_the_readable_photos(cli, command, path, images, weights,
     assert (stored["backbone"], stored["weights"]) == ("dinov2-small", extractor.digest)
     assert stored["image_id"] == READABLE and "split" not in stored
     assert os.listdir(path.parent) == [path.name]
-    for image in FeatureFile.open(path).images(slice(None)):
+    for image in H5File.open(path).images(slice(None)):
         photo = read_photo(images / f"{image.image_id}.jpg")
         features, boxes = extractor.features(photo)
         np.testing.assert_allclose(image.features, features, rtol=1e-3, atol=1e-5)

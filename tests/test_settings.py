@@ -52,7 +52,7 @@ def test_the_synergistic_schedule_runs_on_across_both_phases():
         ("late_fusion:small,dense", "--config.seed=0", "Set init_from"),
         ("late_fusion", "--config.supervised.epochs=0", "nothing to train"),
         ("demo:tiny", "--config.seed=0", "not tiny"),
-        ("hacan", "--config.seed=0", "neither a file nor one of demo, hacan_hast, hacan_syn"),
+        ("hacan", "--config.seed=0", "neither a file nor one of demo, guesswhat_hacan_hast, "),
     ],
 )
 def test_mistakes_are_named(config, override, message):

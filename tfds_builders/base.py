@@ -86,6 +86,7 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         config = tfds.core.BuilderConfig(name=origin.digest)
         with self._reading():
             super().__init__(data_dir=local, config=config, file_format="array_record")
+        self._has_metadata = self.is_prepared()
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -96,12 +97,13 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
 
     def prepare(self) -> None:
         """Converts the sources, unless that is done. An interruption leaves nothing in place."""
-        if not self.is_prepared():
+        if not self._has_metadata:
             with locked(self._folder):
-                if self.is_prepared():  # by a process that held the lock
+                if self.is_prepared():  # by another, in the meantime
                     self.info.read_from_directory(self.data_dir)
                 else:
                     self._build()
+            self._has_metadata = True
         if self._in_bucket and not self._is_uploaded():
             copy_files(self.data_path, self._in_bucket, _LAST_FILE)
 
