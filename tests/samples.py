@@ -151,8 +151,8 @@ class Sample:
         return Dialog(regions, ids(dialog["caption"], 7), rounds)
 
 
-def random_params(module, *inputs, scale=0.6):
+def random_params(module, *inputs, scale=0.6, seed=0):
     """No weight starts at 0 or 1, where a wrong use of it would not show."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     shapes = jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"]
     return jax.tree.map(lambda leaf: rng.normal(0, scale, leaf.shape).astype(np.float32), shapes)

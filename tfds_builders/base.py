@@ -137,6 +137,10 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
                 "Delete that folder to have it prepared again."
             ) from error
 
+    def _create_builder_config(self, builder_config: Any, version: Any) -> Any:
+        """TFDS would warn of every config that is not declared beforehand."""
+        return builder_config
+
     def _info(self) -> tfds.core.DatasetInfo:
         return _LocalInfo(
             builder=self,

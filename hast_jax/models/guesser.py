@@ -22,12 +22,11 @@ class ObjectEncoder(nn.Module):
     @nn.compact
     def __call__(self, games: Games) -> jax.Array:
         size, width = self.settings.hidden_size, self.settings.category_size
-        embed = nn.Embed(
-            CATEGORIES, width, embedding_init=nn.initializers.normal(1), name="category"
-        )
-        # One linear layer in two parts, so that 8 numbers start as loud as 256.
-        vectors = Dense(size, name="from_category")(embed(games.categories))
-        vectors += Dense(size, use_bias=False, name="from_box")(games.boxes)
+        small = nn.initializers.normal(0.1)
+        category = nn.Embed(CATEGORIES, width, embedding_init=small, name="category")
+        # One linear layer in two parts, so that the box's 8 numbers are not drowned at the start.
+        vectors = Dense(size, name="from_category")(category(games.categories))
+        vectors += Dense(size, use_bias=False, kernel_init=small, name="from_box")(games.boxes)
         if self.settings.encoder == "hacan":
             return vectors
         return Dense(size, name="output")(nn.relu(vectors))
