@@ -15,4 +15,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config = defaults()
     config.data.update(dataset="guesswhat", min_word_count=3)
     config.hast.update(top_k=2, renormalize=True)
-    return with_variants(config, variant)
+    supervised = {"epochs": 12, "learning_rate": 2e-3, "decay_every": 9, "decay_rate": 0.2}
+    model = {"dropout": 0.1, "lstm_layers": 1}
+    return with_variants(config, variant, supervised=supervised, model=model)

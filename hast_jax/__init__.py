@@ -8,3 +8,18 @@ Shapes in comments and docstrings name their axes by this legend:
     V  vocabulary         E  embedding width   W  beams
     I  attended items     J  guidances         k, l  MFB's factors and width
 """
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hast_jax.interactive.model import Model
+
+
+def load(
+    workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
+) -> "Model":
+    """The model of a run folder, by default its last phase's best; see `docs/api.md`."""
+    from hast_jax.interactive.model import Model  # Late, so that `--help` starts without JAX.
+
+    return Model(workdir, phase, checkpoint, **data)

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hast_jax import limits
 from hast_jax.errors import UserError
+from hast_jax.files import read_json
 
 NONE = -1  # in place of an index: no answer, no option, no target
 
@@ -23,6 +25,14 @@ def located(place: object) -> Iterator[None]:
         yield
     except UserError as error:
         raise type(error)(f"{place}: {error}") from error
+
+
+def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
+    """The records of a JSON list, each with its place for messages."""
+    records = read_json(path)
+    if not isinstance(records, list) or not records:
+        raise UserError(f"{path} must be a list of records with {keys}.")
+    return [(f"{path}: record {number}", record) for number, record in enumerate(records, start=1)]
 
 
 def field(record: Any, key: str) -> Any:

@@ -16,10 +16,13 @@ from hast_jax.tfds_builders.records import (
     field,
     located,
     numbers,
+    records_of,
     text_field,
     typed_field,
     whole_number,
 )
+
+ROUND_KEYS = '"image_id" and "round_id"'  # of the records in dense and rank files
 
 
 class Dialog(NamedTuple):
@@ -197,7 +200,7 @@ def _check_together(dialogs: list[Dialog]) -> None:
 
 def _with_relevances(dialogs: list[Dialog], path: Path) -> list[Dialog]:
     by_image = {dialog.image_id: dialog for dialog in dialogs}
-    for place, record in records_of(path):
+    for place, record in records_of(path, ROUND_KEYS):
         with located(place):
             dialog, index = find_round(record, by_image)
             # The train sample uses the shorter key.
@@ -213,14 +216,6 @@ def _with_relevances(dialogs: list[Dialog], path: Path) -> list[Dialog]:
                 relevances=np.vstack([dialog.relevances, row]),
             )
     return list(by_image.values())
-
-
-def records_of(path: Path) -> list[tuple[str, Any]]:
-    """The records of a dense or rank file, each with its place for messages."""
-    records = read_json(path)
-    if not isinstance(records, list) or not records:
-        raise UserError(f'{path} must be a list of records with "image_id" and "round_id".')
-    return [(f"{path}: record {number}", record) for number, record in enumerate(records, start=1)]
 
 
 def find_round(record: Any, by_image: dict[int, Dialog]) -> tuple[Dialog, int]:

@@ -59,7 +59,7 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
         params = initial_params(model, settings, vocabulary, first.split)
     _announce(record, first.split, val, params)
 
-    run.write(record)
+    run.write(record, first.split)
     validator = Predictor(model, val, settings.eval_batch_size)
     scorecard = Scorecard(val, record.trained_dialogs)
     Trainer(settings, model, validator, scorecard, run).train(phases, params)

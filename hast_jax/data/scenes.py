@@ -40,6 +40,7 @@ PROPERTIES = (
     ([f"it has {name}" for name in PATTERNS], ("what pattern is on it", "how is it decorated")),
 )
 PLACES = ("on the left", "in the middle", "on the right")
+BOXES = [(left, 0.25, left + 0.28, 0.75) for left in (0.04, 0.36, 0.68)]
 ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers]
 ROUNDS = 10
 NOISE = 0.02
@@ -71,6 +72,7 @@ def write_split(folder: Path, split: str, image_ids: range) -> None:
     with h5py.File(folder / f"features_{split}.h5", "w") as file:
         file.attrs["split"] = split
         file["image_id"] = np.array(image_ids)
+        file["boxes"] = np.broadcast_to(BOXES, (len(image_ids), *np.shape(BOXES)))
         file["features"] = features.astype(np.float32)
 
 

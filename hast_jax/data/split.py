@@ -54,6 +54,10 @@ class Split:
     def rounds(self) -> int:
         return int(self.lengths.max())
 
+    @property
+    def image_ids(self) -> np.ndarray:
+        return self._dialogs.metadata["image_ids"][self._records]
+
     @functools.cached_property
     def answer_shares(self) -> np.ndarray:
         """How often the split says each answer of its pool."""
@@ -83,6 +87,18 @@ class Split:
     def answer_words(self, answers: np.ndarray) -> np.ndarray:
         """From indices into the file's pool."""
         return self.answers[self.answer_row[answers]]
+
+    def said_answers(self) -> list[tuple[str, list[int]]]:
+        """The text and word ids of each true answer, most frequent first, once for each row."""
+        by_use = np.argsort(-self.answer_shares, kind="stable")[
+            : np.count_nonzero(self.answer_shares)
+        ]
+        _, first = np.unique(self.answer_row[by_use], return_index=True)
+        answers = by_use[np.sort(first)]
+        return [
+            (self.answer_texts[answer].strip(), [word for word in words if word != PAD])
+            for answer, words in zip(answers, self.answer_words(answers).tolist(), strict=True)
+        ]
 
     def annotated(self) -> np.ndarray:
         """Which dialogs have a dense label with a relevant option."""

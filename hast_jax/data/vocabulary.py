@@ -1,6 +1,7 @@
 """Words to ids."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,8 +26,11 @@ class Vocabulary:
         return len(self.words)
 
     def ids(self, words: Sequence[str]) -> np.ndarray:
-        id_of = {word: index for index, word in enumerate(self.words)}
-        return np.array([id_of.get(word, UNKNOWN) for word in words], np.int32)
+        return np.array([self._id_of.get(word, UNKNOWN) for word in words], np.int32)
+
+    @functools.cached_property
+    def _id_of(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words)}
 
     def text(self, ids: Sequence[int]) -> str:
         return " ".join(self.words[index] for index in ids if index not in (PAD, START, END))

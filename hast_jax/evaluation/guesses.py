@@ -1,12 +1,15 @@
 """GuessWhat?!'s error rate and guesses, from ranks."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hast_jax.errors import UserError
 from hast_jax.files import write_json
 from hast_jax.tfds_builders.guesswhat_files import Game
+from hast_jax.tfds_builders.records import located, records_of, whole_number
 
 
 def game_metrics(games: Sequence[Game], ranks: Sequence[np.ndarray]) -> dict[str, Any]:
@@ -25,3 +28,17 @@ def write_guesses(path: Any, games: Sequence[Game], ranks: Sequence[np.ndarray])
         for game, rows in zip(games, ranks, strict=True)
     ]
     write_json(path, records, indent=None)
+
+
+def read_errors(path: Path, games: Sequence[Game]) -> dict[int, bool]:
+    """Whether each guess of such a file is wrong, by game id."""
+    by_id, wrong = {game.game_id: game for game in games}, {}
+    for place, record in records_of(path, '"game_id" and "guess"'):
+        with located(place):
+            game_id, guess = whole_number(record, "game_id"), whole_number(record, "guess")
+            if game_id not in by_id or guess not in by_id[game_id].object_ids:
+                raise UserError(f"there is no game {game_id} with an object {guess}.")
+            if game_id in wrong:
+                raise UserError(f"game {game_id} is guessed twice.")
+            wrong[game_id] = guess != by_id[game_id].object_ids[by_id[game_id].target]
+    return wrong

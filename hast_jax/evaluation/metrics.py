@@ -1,12 +1,32 @@
 """VisDial's metrics, from ranks."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hast_jax.tfds_builders.records import NONE
 from hast_jax.tfds_builders.visdial_files import Dialog
+
+
+class Tally(NamedTuple):
+    """A metric's sum and count in each dialog."""
+
+    sums: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: Iterable[Sequence[float] | np.ndarray]) -> "Tally":
+        sums, counts = np.array([(sum(own), len(own)) for own in values], float).reshape(-1, 2).T
+        return cls(sums, counts)
+
+    @property
+    def mean(self) -> float:
+        return float(self.sums.sum() / self.counts.sum())
+
+
+def means(tallies: Mapping[str, Tally]) -> dict[str, Any]:
+    return {name: tally.mean for name, tally in tallies.items()}
 
 
 def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:
@@ -17,8 +37,16 @@ def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:
     return float(gains @ discounts / (np.sort(relevances)[::-1][:places] @ discounts))
 
 
-def dialog_metrics(dialogs: Sequence[Dialog], ranks: Sequence[np.ndarray]) -> dict[str, Any]:
-    """Means over rounds, as fractions, of whatever the dialogs have labels for.
+def rank_tallies(true_ranks: Sequence[np.ndarray]) -> dict[str, Tally]:
+    """From the ranks of each dialog's true answers."""
+    counts, true = np.array(list(map(len, true_ranks))), np.concatenate(true_ranks)
+    values = {"mrr": 1 / true, **{f"r@{k}": true <= k for k in (1, 5, 10)}, "mean_rank": true}
+    dialog = np.repeat(np.arange(len(counts)), counts)
+    return {name: Tally(np.bincount(dialog, values[name], len(counts)), counts) for name in values}
+
+
+def dialog_tallies(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> dict[str, Tally]:
+    """Those of whatever the dialogs have labels for.
 
     Args:
         dialogs: the labels.
@@ -28,25 +56,29 @@ def dialog_metrics(dialogs: Sequence[Dialog], ranks: Sequence[np.ndarray]) -> di
     for dialog, its_ranks in zip(dialogs, ranks, strict=True):
         labelled = np.flatnonzero(dialog.targets != NONE)
         true_ranks.append(its_ranks[labelled, dialog.targets[labelled]])
-        for index, relevances in zip(dialog.dense_rounds, dialog.relevances, strict=True):
-            count = dialog.option_counts[index]
-            if relevances.any():
-                gains.append(ndcg(its_ranks[index, :count], relevances[:count]))
+        gains.append(list(_gains(dialog, its_ranks)))
+    tallies = {**rank_tallies(true_ranks), "ndcg": Tally.of(gains)}
+    return {name: tally for name, tally in tallies.items() if tally.counts.any()}
 
-    metrics: dict[str, Any] = {}
-    true = np.concatenate(true_ranks)
-    if len(true):
-        metrics["mrr"] = float(np.mean(1 / true))
-        metrics |= {f"r@{places}": float(np.mean(true <= places)) for places in (1, 5, 10)}
-        metrics["mean_rank"] = float(np.mean(true))
-    if gains:
-        metrics["ndcg"] = float(np.mean(gains))
+
+def dialog_metrics(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> dict[str, Any]:
+    """Means over rounds, as fractions."""
+    tallies = dialog_tallies(dialogs, ranks)
+    metrics = means(tallies)
     if annotated := sum(len(dialog.dense_rounds) for dialog in dialogs):
-        metrics |= {"ndcg_rounds": len(gains), "ndcg_rounds_left_out": annotated - len(gains)}
+        scored = int(tallies["ndcg"].counts.sum()) if "ndcg" in tallies else 0
+        metrics |= {"ndcg_rounds": scored, "ndcg_rounds_left_out": annotated - scored}
     rounds = sum(np.count_nonzero(dialog.option_counts) for dialog in dialogs)
     return {**metrics, "dialogs": len(dialogs), "rounds": int(rounds)}
 
 
+def _gains(dialog: Dialog, ranks: np.ndarray) -> Iterable[float]:
+    for index, relevances in zip(dialog.dense_rounds, dialog.relevances, strict=True):
+        count = dialog.option_counts[index]
+        if relevances.any():
+            yield ndcg(ranks[index, :count], relevances[:count])
+
+
 def generated_label(generated: bool) -> dict[str, bool]:
-    """Goes with every score on generated data, so that none passes for a VisDial score."""
+    """Goes with every score on generated data, so that none passes for a real one."""
     return {"generated_data": True} if generated else {}

@@ -8,8 +8,8 @@ import numpy as np
 
 from hast_jax.errors import UserError
 from hast_jax.files import write_json
-from hast_jax.tfds_builders.records import located, numbers
-from hast_jax.tfds_builders.visdial_files import Dialog, find_round, records_of
+from hast_jax.tfds_builders.records import located, numbers, records_of
+from hast_jax.tfds_builders.visdial_files import ROUND_KEYS, Dialog, find_round
 
 
 def write_submission(path: Any, dialogs: Sequence[Dialog], ranks: Sequence[np.ndarray]) -> None:
@@ -26,7 +26,7 @@ def read_submission(path: Path, dialogs: Sequence[Dialog]) -> list[np.ndarray]:
     """Each dialog's ranks [T, N]. Every round with options must have one permutation."""
     by_image = {dialog.image_id: dialog for dialog in dialogs}
     ranks = {dialog.image_id: np.zeros_like(dialog.options) for dialog in dialogs}
-    for place, record in records_of(path):
+    for place, record in records_of(path, ROUND_KEYS):
         with located(place):
             dialog, index = find_round(record, by_image)
             name = f"image {dialog.image_id}, round {index + 1}"

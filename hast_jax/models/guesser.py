@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from hast_jax.data.batch import Batch, EncoderInputs, Games, Regions
 from hast_jax.data.plan import Array
-from hast_jax.models.encoding import Encoding
+from hast_jax.models.encoding import Attention
 from hast_jax.models.network import Network
 from hast_jax.models.products import Dense
 from hast_jax.settings import ModelSettings
@@ -47,8 +47,8 @@ class Guesser(Network):
         context = self.drop(context, deterministic=not train)
         return [self.object_scores(context, objects, batch.options[:, 0])[:, None]]
 
-    def encode(self, batch: Batch) -> Encoding:
-        return self.encoder(self.inputs(batch)[0])
+    def attention(self, batch: Batch) -> Attention:
+        return self.encoder(self.inputs(batch)[0]).attention
 
     def inputs(self, batch: Batch) -> tuple[EncoderInputs, jax.Array]:
         """With the objects [B, N, D]. HACAN attends over those where it has no image."""

@@ -10,7 +10,7 @@ from hast_jax.data.batch import Answers, Batch, BatchLayout, Dialogs, EncoderInp
 from hast_jax.data.plan import Array, Plan
 from hast_jax.models.beam_search import Beams
 from hast_jax.models.candidates import CandidateEncoder, score_options
-from hast_jax.models.encoding import Encoding
+from hast_jax.models.encoding import Attention, Encoding
 from hast_jax.models.generator import Generator
 from hast_jax.models.network import Network
 from hast_jax.models.reranker import Reranker, merged_scores
@@ -57,14 +57,23 @@ class Ranker(Network):
             first = self.option_scores(encoding.context, answer_vectors, batch.options)
         if not (rerank and self.settings.reranker):
             return [first]
-        _, chosen = jax.lax.top_k(first, min(self.settings.rerank_top, first.shape[-1]))
-        return [first, merged_scores(first, chosen, self.rerank(batch, encoding, chosen))]
+        assert batch.option_words is not None
+        return [first, self.reranked(batch.dialogs, encoding, batch.option_words, first)]
 
-    def generate(
-        self, dialogs: Dialogs, width: int, steps: int, rerank: bool
+    def reranked(
+        self, dialogs: Dialogs, encoding: Encoding, option_words: Array, first: jax.Array
+    ) -> jax.Array:
+        """The scores after both stages, from stage one's."""
+        _, chosen = jax.lax.top_k(first, min(self.settings.rerank_top, first.shape[-1]))
+        return merged_scores(first, chosen, self.rerank(dialogs, encoding, option_words, chosen))
+
+    def generate(self, dialogs: Dialogs, *options: Any) -> tuple[Beams, jax.Array]:
+        return self.search(dialogs, self.encode(dialogs), *options)
+
+    def search(
+        self, dialogs: Dialogs, encoding: Encoding, width: int, steps: int, rerank: bool
     ) -> tuple[Beams, jax.Array]:
         """Answers [B, T, width] from beam search, and their scores from the last stage."""
-        encoding = self.encode(dialogs)
         beams = self.generator.generate(encoding, self.embeddings, width, steps)
         if not rerank:
             return beams, beams.log_probabilities
@@ -74,6 +83,9 @@ class Ranker(Network):
         encoding = self.encoder(EncoderInputs(dialogs, self.embeddings), train)
         # In a dot product this equals dropout on the candidates, one mask for a round's N.
         return encoding._replace(context=self.drop(encoding.context, deterministic=not train))
+
+    def attention(self, batch: Batch) -> Attention:
+        return self.encode(batch.dialogs).attention
 
     def encode_answers(self, answers: Answers) -> jax.Array:
         return self.candidates(answers, self.embeddings)
@@ -86,9 +98,13 @@ class Ranker(Network):
         return self.generator(encoding, replies, self.embeddings, train)
 
     def rerank(
-        self, batch: Batch, encoding: Encoding, chosen: jax.Array, train: bool = False
+        self,
+        dialogs: Dialogs,
+        encoding: Encoding,
+        option_words: Array,
+        chosen: jax.Array,
+        train: bool = False,
     ) -> jax.Array:
         """Stage two's scores of the options `chosen` [B, T, top]."""
-        assert batch.option_words is not None
-        words = jnp.take_along_axis(batch.option_words, chosen[..., None], axis=2)
-        return self.reranker(EncoderInputs(batch.dialogs, self.embeddings), encoding, words, train)
+        words = jnp.take_along_axis(option_words, chosen[..., None], axis=2)
+        return self.reranker(EncoderInputs(dialogs, self.embeddings), encoding, words, train)

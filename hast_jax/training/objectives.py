@@ -118,4 +118,6 @@ def _stage_two_loss(
     if relevances is not None:
         relevances = jnp.take_along_axis(relevances, chosen, axis=-1)
     true_first = jnp.where(batch.targets == NONE, NONE, 0)
-    return _label_loss(bound.rerank(batch, encoding, chosen, train=True), true_first, relevances)
+    assert batch.option_words is not None
+    second = bound.rerank(batch.dialogs, encoding, batch.option_words, chosen, train=True)
+    return _label_loss(second, true_first, relevances)

@@ -12,7 +12,8 @@ import numpy as np
 from hast_jax import hosts
 from hast_jax.console import say
 from hast_jax.data.catalogue import SplitOrigin
-from hast_jax.data.vocabulary import Vocabulary
+from hast_jax.data.split import Split
+from hast_jax.data.vocabulary import PAD, Vocabulary
 from hast_jax.errors import UserError
 from hast_jax.files import in_bucket, read_json, write_json
 from hast_jax.models.network import Params
@@ -84,6 +85,7 @@ def _fixed_values(settings: Settings) -> dict[str, Any]:
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = stored_path(path)
+        self._answers_path = self.path / "training_answers.json"
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints" / phase)
@@ -119,11 +121,13 @@ class RunFolder:
         trained = np.array(read_json(self.path / "trained_dialogs.json"), np.uint64)
         return RunRecord(settings, vocabulary, origins, features, generated, trained)
 
-    def write(self, record: RunRecord) -> None:
+    def write(self, record: RunRecord, train: Split) -> None:
         hosts.wait_for_all()
         with hosts.lead_first():
             if hosts.is_lead():
                 self._write(record)
+                if not (train.games or (self.trained_phases() and self._answers_path.exists())):
+                    write_json(self._answers_path, train.said_answers(), indent=None)
             unseen = not (self.path / "run.json").exists()
         if hosts.highest([unseen])[0]:
             raise UserError(f"Not every host sees {self.path}. Use gs:// or a shared file system.")
@@ -139,6 +143,12 @@ class RunFolder:
         write_json(self.path / "config.json", dataclasses.asdict(record.settings))
         write_json(self.path / "vocabulary.json", record.vocabulary.words, indent=0)
         write_json(self.path / "trained_dialogs.json", record.trained_dialogs.tolist(), indent=None)
+
+    def answers(self, length: int) -> tuple[list[str], np.ndarray]:
+        """The texts of the training answers, and their word ids [answers, length]."""
+        texts, sentences = zip(*read_json(self._answers_path), strict=True)
+        padded = [words + [PAD] * (length - len(words)) for words in sentences]
+        return list(texts), np.array(padded, np.int32)
 
     def weights(self, phase: str = "", kind: str = "best") -> tuple[Params, dict[str, Any]]:
         """A phase's weights, by default the last one's, and what names them."""

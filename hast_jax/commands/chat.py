@@ -1,0 +1,77 @@
+"""`chat`: a question on each line of standard input, and the best answers to it."""
+
+import argparse
+import io
+import sys
+
+from hast_jax.commands.run_flags import data_choice
+from hast_jax.console import say
+from hast_jax.data.vocabulary import UNKNOWN
+from hast_jax.errors import UserError
+from hast_jax.interactive.conversation import Conversation
+from hast_jax.interactive.model import Model
+
+HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options = arguments.phase, arguments.checkpoint, arguments.weights
+    model = Model(arguments.workdir, *options, **data_choice(arguments)._asdict())
+    if model.run.record.features.width and arguments.image is None and arguments.image_id is None:
+        raise UserError("Name the image with --image or --image_id.")
+    talk = model.conversation(
+        arguments.image,
+        image_id=arguments.image_id,
+        split=arguments.split,
+        caption=arguments.caption,
+    )
+    say(f"Caption: {talk.caption}" if talk.caption else "No caption; --caption gives one.")
+    say(HELP)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
+    while (line := _next_line(len(talk.history) + 1)) and line.strip() != "/quit":
+        if line.lstrip().startswith("/"):
+            _obey(talk, line.strip())
+        elif line.strip():
+            _answer(model, talk, line.strip(), arguments.top)
+        else:
+            say(HELP)
+        sys.stdout.flush()
+
+
+def _next_line(round_id: int) -> str:
+    if sys.stdin.isatty():
+        print(f"{round_id}> ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline()
+
+
+def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
+    words = model.words(question, "questions")
+    ids = model.run.record.vocabulary.ids(words)
+    if unknown := [word[:40] for word, index in zip(words, ids, strict=True) if index == UNKNOWN]:
+        say(f"Unknown words: {', '.join(dict.fromkeys(unknown))}")
+    if words[-1] != "?":
+        say(f"Only the first {len(words)} words are read.")
+    answers = talk.ask(question, top)
+    print(f"Q{len(talk.history)}: {question}")
+    for answer in answers:
+        print(f"  {answer.probability:6.1%}  {answer.text}")
+
+
+def _obey(talk: Conversation, line: str) -> None:
+    command, _, text = line.partition(" ")
+    number, colon, answer = text.partition(": ")
+    numbered = colon and number.strip().isdecimal() and len(number) < 9
+    if command == "/correct" and text.strip():
+        try:
+            talk.correct(*(int(number), answer.strip()) if numbered else (len(talk.history), text))
+        except UserError as error:
+            say(str(error))
+            return
+    elif command == "/undo":
+        del talk.history[-1:]
+    elif command != "/history":
+        say(HELP)
+        return
+    for round_id, (question, answer) in enumerate(talk.history, start=1):
+        print(f"{round_id}: {question} | {answer}")

@@ -1,0 +1,154 @@
+"""The command line's flags. Nothing here imports JAX."""
+
+import argparse
+from collections.abc import Callable
+
+Add = Callable[..., object]
+SPLITS = ("train", "val", "test")
+
+
+def parse(argv: list[str], description: str | None) -> argparse.Namespace:
+    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
+        argv = ["train", *argv]
+    parser = argparse.ArgumentParser(prog="hast-jax", description=description)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for define in (
+        _train,
+        _prepare,
+        _extract,
+        _evaluate,
+        _generate,
+        _score,
+        _compare,
+        _chat,
+        _report,
+    ):
+        summary, name = define.__doc__, define.__name__.removeprefix("_")
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        define(command.add_argument)
+    arguments, others = parser.parse_known_args(argv)
+    if others and "config" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.overrides = others
+    if "coordinator" in arguments:
+        address, count, index = arguments.coordinator, arguments.num_processes, arguments.process_id
+        if (address or count or index is not None) and not (address and index in range(count or 0)):
+            parser.error("--coordinator goes with --num_processes N and --process_id 0 to N - 1")
+        arguments.distributed |= bool(address)
+    return arguments
+
+
+def _train(add: Add) -> None:
+    """run or resume a recipe, then evaluate (the default command)"""
+    add("--workdir", required=True, help="the run folder")
+    _config(add)
+    _hosts(add)
+
+
+def _prepare(add: Add) -> None:
+    """check and convert the data, without training"""
+    _config(add)
+    add("--split", action="append", choices=SPLITS, help="default: train, val and any test")
+    add("--check_only", action="store_true", help="stop before converting the features")
+
+
+def _extract(add: Add) -> None:
+    """turn folders or zips of images into a feature file"""
+    add("--images", required=True, action="append", help="a folder or a zip; repeat it for more")
+    add("--output", required=True, metavar="FILE.h5")
+    add("--backbone", choices=("dinov2-small", "dinov2-base", "vgg16"), default="dinov2-small")
+    add("--layer", choices=("pool5", "fc7"), help="of vgg16; default: pool5")
+    add("--weights", metavar="FOLDER", help="default: download them from huggingface.co")
+    add("--batch_size", type=_positive, help="over all devices; the default suits their kind")
+
+
+def _evaluate(add: Add) -> None:
+    """score a run or an ensemble, and write the EvalAI file or the guesses"""
+    add("--workdir", required=True, action="append", help="a run folder; repeat it for an ensemble")
+    _run_on_split(add)
+    _hosts(add)
+
+
+def _generate(add: Add) -> None:
+    """answer a split's questions by beam search, without candidates"""
+    add("--workdir", required=True, action="append", help="a run with the generative decoder")
+    _run_on_split(add)
+    add("--beam_width", type=_positive, default=15)
+    add("--limit", type=_positive, help="only the split's first LIMIT dialogs")
+
+
+def _score(add: Add) -> None:
+    """check an EvalAI file and compute its metrics"""
+    _labels(add)
+    add("--ranks", required=True, help="the EvalAI file")
+
+
+def _compare(add: Add) -> None:
+    """how much system B differs from system A, with confidence intervals"""
+    _labels(add)
+    add("--ranks", required=True, action="append", nargs="+", help="A's files; then again, B's")
+
+
+def _chat(add: Add) -> None:
+    """ask a run about an image, a question on each line of standard input"""
+    add("--workdir", required=True, help="the run folder")
+    add("--image", metavar="FILE", help="any photo, for a run trained on extract's features")
+    add("--image_id", type=int, help="or the image of a prepared dialog")
+    add("--split", choices=SPLITS, default="", help="of that dialog; default: val, train, test")
+    add("--caption", help="default: that dialog's")
+    add("--top", type=_positive, default=5, help="answers to show")
+    add("--weights", default="", metavar="FOLDER", help="as given to extract")
+    _checkpoint_and_data(add)
+
+
+def _report(add: Add) -> None:
+    """write one HTML page on what a run has learnt and how it uses its history"""
+    add("--workdir", required=True, help="the run folder")
+    add("--output", required=True, metavar="FILE.html")
+    add("--split", choices=SPLITS, default="val")
+    add("--images", action="append", default=[], help="a folder or zip of photos to draw on")
+    add("--limit", type=_positive, help="dialogs to score; default: 2,000, or 200 if generative")
+    add("--tampered", type=_positive, help="those to tamper with; default: 200, or 20")
+    add("--samples", type=_positive, default=4, help="those to show")
+    _checkpoint_and_data(add)
+
+
+def _config(add: Add) -> None:
+    add(
+        "--config",
+        required=True,
+        metavar="CONFIG[:small]",
+        help="a file, or a shipped config's name; override its keys with --config.KEY=VALUE",
+    )
+
+
+def _hosts(add: Add) -> None:
+    add("--distributed", action="store_true", help="join the other hosts of a pod or Slurm job")
+    add("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address,")
+    add("--num_processes", type=_positive, help="the number of processes,")
+    add("--process_id", type=int, help="and this one's, from 0")
+
+
+def _labels(add: Add) -> None:
+    add("--dialogs", required=True, help="the split's file")
+    add("--dense", help="dense annotations, for NDCG")
+
+
+def _run_on_split(add: Add) -> None:
+    add("--split", choices=SPLITS, default="val")
+    add("--output", default="", help="default: a folder in WORKDIR/evaluation")
+    add("--withhold", choices=("history", "answers", "image"), default="", help="hide that")
+    _checkpoint_and_data(add)
+
+
+def _checkpoint_and_data(add: Add) -> None:
+    add("--phase", default="", help="default: the last one trained")
+    add("--checkpoint", choices=("best", "latest"), default="best")
+    for key in ("source_dir", "data_dir", "features", "version"):
+        add(f"--{key}", default="", help=f"in place of the run's data.{key}")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text}")
+    return int(text)

@@ -1,0 +1,88 @@
+"""`report`: one HTML page on what a run has learnt, and on how it uses its history."""
+
+import argparse
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hast_jax.commands.run_flags import data_choice, load_run
+from hast_jax.console import say
+from hast_jax.data.split import Split
+from hast_jax.errors import UserError
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.extraction.photos import PhotoFile, open_photos
+from hast_jax.files import local_path, write_text
+from hast_jax.report import breakdown, page, sensitivity
+from hast_jax.report.samples import samples
+from hast_jax.storage import stored_path
+from hast_jax.tfds_builders.records import NONE
+from hast_jax.training.metrics_log import read_log
+from hast_jax.training.trained_run import TrainedRun
+
+MOST_SAMPLES = 100
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    output = stored_path(arguments.output)
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--output must name a file that ends in .html, not {output}.")
+    if arguments.samples > MOST_SAMPLES:
+        raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
+    trained = load_run(arguments.workdir, arguments)
+    split = trained.split(arguments.split, data_choice(arguments))
+    if NONE in sensitivity.targets_of(split.dialog(0)):
+        raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
+    folders = list(map(local_path, arguments.images))
+    with contextlib.ExitStack() as stack:
+        photos = stack.enter_context(open_photos(folders)) if folders else {}
+        figures, drawn = _measure(trained, split, photos, arguments)
+    figures = {"split": arguments.split, **trained.checkpoint, **figures}
+    about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
+    curves = page.learning_curves(read_log(trained.path))
+    write_text(output, page.render(curves=curves, **about, **figures, **drawn))
+    say(f"Wrote {output}")
+    return {"report": str(output), **figures}
+
+
+def _measure(
+    trained: TrainedRun,
+    split: Split,
+    photos: Mapping[int, PhotoFile],
+    arguments: argparse.Namespace,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The figures, which are printed too, and what is only drawn."""
+    settings = trained.record.settings
+    scored, tampered = (200, 20) if settings.model.generative else (2000, 200)
+    # Those with a photo go first, since the samples are the first ones.
+    order = np.argsort(~np.isin(split.image_ids, list(photos)), kind="stable")
+    split = split.subset(order[: arguments.limit or scored])
+    tampered = min(max(arguments.tampered or tampered, arguments.samples), len(split))
+
+    def predict(dialogs: Split) -> list[np.ndarray]:
+        predictor = Predictor(trained.model, dialogs, settings.eval_batch_size)
+        return predictor.scores(trained.params, trained.reranks)
+
+    stages, dialogs = predict(split), [split.dialog(index) for index in range(len(split))]
+    outcomes = sensitivity.run_probes(split, stages[-1][:tampered], predict)
+    figures = {
+        "metrics": Scorecard(split, trained.record.trained_dialogs).fill(stages)[0],
+        "by": breakdown.breakdowns(split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])),
+        "tampered_dialogs": tampered,
+        "sensitivity": sensitivity.sensitivity(outcomes, split.games),
+    }
+    drawn: dict[str, Any] = {
+        "advantages": sensitivity.advantage_map(outcomes, split.games),
+        "samples": samples(trained, split, stages, outcomes, arguments.samples, photos),
+        "loss_chart": None,
+    }
+    if len(stages) > 1:
+        temperature = 1 if settings.model.generative else settings.model.temperature
+        curves = breakdown.cumulative_loss(dialogs, stages[0] * temperature)
+        drawn["loss_chart"] = page.loss_chart(curves)
+        figures["easy_share"] = {
+            f"{t:g}": float(np.interp(-1, breakdown.MARGINS, curve)) for t, curve in curves.items()
+        }
+    return figures, drawn

@@ -1,0 +1,1 @@
+"""A trained model, a question at a time: what `hast_jax.load` returns and `chat` is built on."""
