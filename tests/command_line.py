@@ -15,9 +15,12 @@ class CommandLine:
         self._capture = capture
 
     def result(self, *arguments):
+        return json.loads(self.output(*arguments))
+
+    def output(self, *arguments):
         status, output, messages = self._run(arguments)
         assert status == 0, messages
-        return json.loads(output)
+        return output
 
     def error(self, *arguments):
         status, output, messages = self._run(arguments)

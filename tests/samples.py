@@ -14,7 +14,9 @@ from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
 from hast_jax.models.building import build_model
 from hast_jax.training.objectives import StepKeys
+from hast_jax.training.run_folder import RunFolder, RunRecord
 from tests.reference import Dialog, Round
+from tests.reference.model import Literal
 
 # Few words, so that sentences share prefixes.
 WORDS = "yes no the a dog cat is red blue two it has big small".split()
@@ -156,3 +158,22 @@ def random_params(module, *inputs, scale=0.6, seed=0):
     rng = np.random.default_rng(seed)
     shapes = jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"]
     return jax.tree.map(lambda leaf: rng.normal(0, scale, leaf.shape).astype(np.float32), shapes)
+
+
+def write_run(folder, sample, config, change=None, **changes):
+    """A run folder of random weights, which costs no training."""
+    model = sample.model(config, **changes)
+    params, phase = sample.params(model), "joint" if model.settings.reranker else "supervised"
+    if change:
+        change(params)
+    recipe = load_settings(config)
+    settings = dataclasses.replace(recipe, data=sample.settings.data, model=model.settings)
+    origins = {name: split.origin for name, split in prepare_for_training(settings.data).items()}
+    trained = sample.split.fingerprints()
+    run = RunFolder(folder)
+    record = RunRecord(
+        settings, sample.vocabulary, origins, sample.split.images.kind, False, trained
+    )
+    run.write(record, sample.split)
+    run.checkpoints(phase).save_if_best(1, params, 0.0)
+    return Literal(model, params)

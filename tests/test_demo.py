@@ -9,5 +9,9 @@ def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
     assert metrics["mrr"] >= 0.9
     for hidden in ("history", "image"):
         assert cli.result("evaluate", "--workdir", tmp_path, "--withhold", hidden)["mrr"] < 0.8
+    report = cli.result(
+        "report", "--workdir", tmp_path, "--output", tmp_path / "r.html", "--limit", 50
+    )
+    assert report["sensitivity"]["withheld"]["interval"][1] < -0.25
     log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert all(line["generated_data"] for line in (metrics, *log))

@@ -27,6 +27,9 @@ VARIANTS = {
     "late fusion": ("late_fusion", {}),
     "primary stage": ("synergistic", {}),
     "generative": ("synergistic_generative", {}),
+    "dense HACAN": ("hacan_hast", {"sentence_layout": "dense"}),
+    "dense late fusion": ("late_fusion", {"sentence_layout": "dense"}),
+    "dense generative": ("synergistic_generative", {"sentence_layout": "dense"}),
     "generative HACAN": ("hacan_hast", {"decoder": "generative"}),
 }
 

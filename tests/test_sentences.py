@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from hast_jax.data.prefix_tree import TreeSizes, build_tree
+from hast_jax.data.sentence_table import build_table
 from hast_jax.models.sentences import SentenceEncoder, last_states
 from tests.samples import random_params
 
@@ -59,12 +60,13 @@ def assert_same_values_and_gradients(fast, slow, params, mask):
         (random_tokens(40, seed=1), 64, 1, 0),
         (random_tokens(9, seed=2), 1, 3, 1),
         (np.array([[1], [2], [1], [0]], np.int32), 2, 2, 0),
+        (random_tokens(40), None, 2, 3),
     ],
-    ids=["padded plan", "wide chunks", "one node a chunk", "no branches"],
+    ids=["padded plan", "wide chunks", "one node a chunk", "no branches", "dense"],
 )
 def test_values_and_gradients_equal_a_padded_lstm(tokens, width, layers, spare):
-    tree = build_tree(tokens, width)
-    tree = tree.padded(TreeSizes(*(size + spare for size in tree.sizes())))
+    tree = build_tree(tokens, width) if width else build_table(tokens)
+    tree = tree.padded(jax.tree.map(lambda size: size + spare, tree.sizes()))
     encoder = SentenceEncoder(SIZE, layers)
     params = random_params(encoder, tree, EMBEDDINGS)
 

@@ -24,6 +24,20 @@ def adverse_answers(
     return top, jnp.where(top_scores == -jnp.inf, 0.0, jnp.exp(top_scores - total))
 
 
+def rollout_lanes(
+    scores: jax.Array, targets: jax.Array, top_k: int, renormalize: bool, placebo: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The option of each lane [..., 1 + K], and the weights of the K adverse ones.
+
+    The true answer is lane 0 of the same rollout, so that nothing else sets the rewards apart.
+    A `placebo` keeps the weights of `adverse_answers`, but puts the true answer in every lane.
+    """
+    adverse, weights = adverse_answers(scores, targets, top_k, renormalize)
+    if placebo:
+        adverse = jnp.broadcast_to(targets[..., None], adverse.shape)
+    return jnp.concatenate([targets[..., None], adverse], axis=-1), weights
+
+
 def history_advantage(
     gold: jax.Array, adverse: jax.Array, weights: jax.Array, later: jax.Array
 ) -> jax.Array:

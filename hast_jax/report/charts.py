@@ -47,7 +47,7 @@ def _thinned(points: np.ndarray) -> np.ndarray:
 
 def _ticks(values: np.ndarray) -> np.ndarray:
     """Round numbers that enclose the values."""
-    rough = (np.ptp(values) or abs(values[0]) or 1) / 5
+    rough = (np.ptp(values) or abs(values[0]) or 1) / 5.001
     step = min(s for s in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if s >= rough)
     low = np.floor(values.min() / step)
-    return step * np.arange(low, max(np.ceil(values.max() / step), low + 1) + 1)
+    return step * np.arange(low, max(np.ceil(values.max() / step - 1e-6), low + 1) + 1)
