@@ -31,6 +31,7 @@ def _run(arguments: argparse.Namespace) -> int:
             runtime.configure()
         # Imported late, so that --help and score start without JAX.
         if getattr(arguments, "distributed", False):
+            runtime.reserve_standard_output()
             place = arguments.coordinator, arguments.num_processes, arguments.process_id
             importlib.import_module("hast_jax.hosts").join(*place)
         result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)
@@ -44,7 +45,7 @@ def _run(arguments: argparse.Namespace) -> int:
         print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)
         return 130
     if result is not None:
-        print(json.dumps(result))
+        print(json.dumps(result), flush=True)
     return 0
 
 

@@ -30,6 +30,12 @@ def restart_with_huge_pages() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
+def reserve_standard_output() -> None:
+    """Sends what native code prints to standard error. Gloo announces each connection."""
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+
 def configure() -> None:
     """Quiet libraries, and compiled steps kept between runs."""
     from jax import config  # Not at the top: the restart must come before this slow import.
@@ -38,5 +44,7 @@ def configure() -> None:
 
     # TFDS and Orbax warn through absl of things that are in order here.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    # After a failed save, Orbax leaves a traceback there for each array.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     if not config.values["jax_compilation_cache_dir"]:
         config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

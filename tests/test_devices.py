@@ -1,64 +1,81 @@
-"""The number of devices is fixed when JAX starts, so each side runs in a process of its own."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""Devices and hosts are fixed when JAX starts, so each side runs in processes of its own."""
 
 import chex
 import jax
 import numpy as np
+import pytest
 
-from hast_jax.data.loader import Loader
+from hast_jax.data import loader as loading
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.settings import flatten
 from hast_jax.training import parallel
 from hast_jax.training.objectives import Objective
 from hast_jax.training.steps import mean_gradients
+from tests.command_line import free_address, start
 from tests.samples import Sample
 
+# Short dialogs for the first host and long ones for the second, whose last device gets one.
+DIALOGS = [3, 7, 2, 6, 0, 4, 8]
 
-def gradients(sample, model, params, objective):
-    # Five dialogs of unequal length over four devices: 2, 2, 1 and none.
-    loader = Loader(
-        sample.split, 8, parallel.device_count(), model.layout(training=True, hast=True)
-    )
+
+class TightClasses(loading.SizeClasses):
+    def __init__(self, sample):
+        super().__init__([jax.tree.map(lambda size: size // 8, sample[0])])
+
+
+def gradients(sample, model, params, objective, parts=1):
+    parts *= parallel.device_count()
+    loader = loading.Loader(sample.split, 8, parts, model.layout(training=True, hast=True))
     step = parallel.map_update(
-        lambda params, key, batch: mean_gradients(model, params, batch, key, objective)
+        lambda params, key, batch: mean_gradients(
+            model, params, batch, jax.random.key(key), objective
+        )
     )
-    gradients, means = jax.device_get(step(params, jax.random.key(0), loader.batch(range(5))))
-    return {"gradients": gradients, "means": means}
+    own_class = loader._load(np.array(DIALOGS)).size_class
+    gradients, means = jax.device_get(step(params, np.uint32(0), loader.batch(DIALOGS)))
+    return {"gradients": gradients, "means": means}, own_class
 
 
 def compute(source_dir):
+    loading.SizeClasses = TightClasses
     sample = Sample(source_dir)
     model, two_stages = sample.model(), sample.model("synergistic")
     params = sample.params(model)
-    results = {
-        "devices": parallel.device_count(),
-        "scores": Predictor(model, sample.split, 6).scores(params)[0],
-        "supervised": gradients(sample, model, params, Objective()),
-        "hast": gradients(sample, model, params, Objective(hast=sample.settings.hast)),
-    }
+    results = {"devices": jax.device_count()}
+    results["scores"] = Predictor(model, sample.split, 6).scores(params)[0]
+    results["supervised"], results["class"] = gradients(sample, model, params, Objective())
+    results["hast"], _ = gradients(sample, model, params, Objective(hast=sample.settings.hast))
     # The slope of MFB's square root near zero magnifies float32's rounding to 1e-4.
     params = jax.tree.map(np.float64, sample.params(two_stages))
     with jax.enable_x64():
-        results["joint"] = gradients(sample, two_stages, params, Objective(rerank=True))
+        results["joint"], _ = gradients(sample, two_stages, params, Objective(rerank=True))
     return flatten(results)
 
 
-def test_four_devices_give_one_devices_loss_gradients_and_scores(source_dir, sample, tmp_path):
-    def start(devices):
-        command = [sys.executable, "-m", __name__, source_dir, tmp_path / f"{devices}.npz"]
+def test_two_hosts_of_two_devices_give_one_devices_results(source_dir, sample, tmp_path):
+    def process(name, devices, *place):
         settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        return subprocess.Popen(command, env=os.environ | settings, cwd=Path(__file__).parents[1])
+        return start(source_dir, tmp_path / name, *place, module="tests.host_process", **settings)
 
-    assert [process.wait() for process in [start(1), start(4)]] == [0, 0]
-    one, four = (dict(np.load(tmp_path / f"{devices}.npz")) for devices in (1, 4))
-    assert (one.pop("devices"), four.pop("devices")) == (1, 4)
-    assert one["hast.means.loss"] != one["supervised.means.loss"]
-    chex.assert_trees_all_close(four, one, rtol=0, atol=1e-5)
+    address = free_address()
+    for side in [process("alone", 1), *(process(str(n), 2, address, n) for n in range(2))]:
+        _, messages = side.communicate(timeout=900)
+        assert side.returncode == 0, messages
+    alone, first, second = (dict(np.load(tmp_path / f"{name}.npz")) for name in ("alone", 0, 1))
+    assert [side.pop("devices") for side in (alone, first, second)] == [1, 4, 4]
+    _, *classes = (side.pop("class") for side in (alone, first, second))
+    assert classes[0] < classes[1], "one host's batch must need a larger size class"
+    assert alone["hast.means.loss"] != alone["supervised.means.loss"]
+    chex.assert_trees_all_equal(first, second)
+    chex.assert_trees_all_close(first, alone, rtol=0, atol=1e-5)
 
 
-if __name__ == "__main__":
-    np.savez(sys.argv[2], **compute(Path(sys.argv[1])))
+@pytest.mark.parametrize("layout", ["tree", "dense"])
+def test_accumulated_parts_in_either_layout_give_the_whole_batchs_gradient(sample, layout):
+    model = sample.model("hciae_hast")
+    params, objective = sample.params(model), Objective(hast=sample.settings.hast)
+    in_layout = sample.model("hciae_hast", sentence_layout=layout)
+    whole, _ = gradients(sample, model, params, objective)
+    chex.assert_trees_all_close(
+        gradients(sample, in_layout, params, objective, 3)[0], whole, atol=1e-5
+    )

@@ -154,6 +154,12 @@ def test_init_from_takes_the_weights_and_the_vocabulary(cli, finished_run, sourc
     assert RunFolder(workdir).read().vocabulary == RunFolder(finished_run).read().vocabulary
 
 
+def test_a_profile_and_the_wait_for_input_are_recorded(cli, source_dir, tmp_path):
+    cli.result(*training(tmp_path, source_dir, "profile_steps=2", "hast.epochs=0"))
+    assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    assert all(0 < line["input_wait"] < 1 for line in log_of(tmp_path))
+
+
 def test_glove_starts_the_embeddings(cli, source_dir, tmp_path):
     (tmp_path / "glove.txt").write_text("dog 1 2 3 4 5 6\n")
     frozen = "supervised.learning_rate=0", "hast.epochs=0", "max_steps=1"

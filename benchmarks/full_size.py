@@ -1,0 +1,92 @@
+"""Times preparing, starting and feeding at full size, on generated files. They take 10 GB."""
+
+import argparse
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.full_size_files import write_guesswhat, write_visdial
+from benchmarks.ours import load_splits
+from hast_jax import runtime
+from hast_jax.commands.config_flags import load_settings
+from hast_jax.data.loader import Loader
+from hast_jax.files import local_path
+from hast_jax.models.building import build_model
+
+PROGRAM = [sys.executable, "-m", "hast_jax.main"]
+
+
+def timed(*arguments: object, until: str = "") -> dict[str, float]:
+    """A command to its end, or `until` it says that."""
+    start, command = time.perf_counter(), [*PROGRAM, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stderr
+        said = list(
+            itertools.takewhile(lambda line: not until or until not in line, process.stderr)
+        )
+        if until:
+            os.kill(process.pid, 9)
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, -9 * bool(until)):
+        raise RuntimeError("".join(said))
+    return {
+        "seconds": round(time.perf_counter() - start, 1),
+        "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2),
+    }
+
+
+def input_rate(flags: list[str], hast: bool, steps: int = 300) -> int:
+    settings = load_settings("hacan_hast", flags)
+    vocabulary, train, _ = load_splits(settings)
+    layout = build_model(settings.model, len(vocabulary)).layout(training=True, hast=hast)
+    batches = Loader(train, settings.batch_size, 1, layout, training=True).shuffled(
+        [0], range(1 + steps)
+    )
+    next(batches)
+    start = time.perf_counter()
+    return round(sum(len(dialogs) for dialogs, _ in batches) / (time.perf_counter() - start))
+
+
+def measure(scratch: Path) -> dict[str, Any]:
+    def flags(source: str, features: object, *more: str) -> list[str]:
+        keys = [f"source_dir={scratch / source}", f"data_dir={scratch / 'prepared'}", *more]
+        return [f"--config.data.{key}" for key in (*keys, f"features={features}")]
+
+    visdial, games = ("--config", "hacan_hast"), ("--config", "guesswhat_hacan_hast")
+    wide = flags("visdial", scratch / "visdial" / "wide", "skip_missing_images")
+    narrow, run = flags("visdial", scratch / "visdial" / "narrow"), ("--workdir", scratch / "run")
+    return {
+        "prepare 155,000 games": timed("prepare", *games, *flags("guesswhat", "none")),
+        "prepare 125,351 dialogs": timed("prepare", *visdial, *flags("visdial", "none")),
+        "convert 5 GB of features": timed("prepare", *visdial, *wide),
+        "convert 36 x 8 features of every image": timed("prepare", *visdial, *narrow),
+        "start training": timed(*visdial, *run, *narrow, until="The first one compiles"),
+        "input, dialogs/s": input_rate(wide, hast=False),
+        "input with HAST, dialogs/s": input_rate(wide, hast=True),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scratch", required=True, type=local_path)
+    scratch = parser.parse_args().scratch / "hast_jax_full_size"
+    runtime.configure()
+    if not (scratch / "written").exists():
+        write_visdial(scratch / "visdial")
+        write_guesswhat(scratch / "guesswhat")
+        (scratch / "written").touch()
+    for name in ("prepared", "run"):
+        shutil.rmtree(scratch / name, ignore_errors=True)
+    print(json.dumps(measure(scratch), indent=2))
+
+
+if __name__ == "__main__":
+    main()
