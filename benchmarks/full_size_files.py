@@ -26,19 +26,22 @@ def write_visdial(folder: Path) -> None:
         (folder / name).mkdir(parents=True, exist_ok=True)
     for split, count in DIALOGS.items():
         _write_dialogs(folder / f"visdial_1.0_{split}.json", count, *POOLS[split], rng)
-        _write_features(folder / "narrow" / f"{split}.h5", (count, REGIONS, 8), rng)
+        write_features(folder / "narrow" / f"{split}.h5", (count, REGIONS, 8), rng)
         wide = IMAGES_WITH_FEATURES if split == "train" else 100
-        _write_features(folder / "wide" / f"{split}.h5", (wide, REGIONS, WIDTH), rng)
+        write_features(folder / "wide" / f"{split}.h5", (wide, REGIONS, WIDTH), rng)
 
 
-def write_guesswhat(folder: Path) -> None:
+def write_guesswhat(folder: Path, games: dict[str, int] = GAMES, rounds: int = 0) -> None:
+    """Without `rounds`, lengths vary about the real mean of 5.3."""
     rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
     questions = _sentences(rng, 600_000, 5)
     outlines = [rng.uniform(0, 480, (1, 50)).round(2).tolist() for _ in range(999)]
-    for split, count in GAMES.items():
+    for split, count in games.items():
         with gzip.open(folder / f"guesswhat.{split}.jsonl.gz", "wt", compresslevel=1) as file:
-            file.writelines(f"{json.dumps(g)}\n" for g in _games(count, questions, outlines, rng))
+            file.writelines(
+                f"{json.dumps(g)}\n" for g in _games(count, rounds, questions, outlines, rng)
+            )
 
 
 def _sentences(rng: np.random.Generator, count: int, mean_length: float) -> list[str]:
@@ -66,7 +69,7 @@ def _write_dialogs(
         file.write("]}}")
 
 
-def _write_features(path: Path, shape: tuple[int, int, int], rng: np.random.Generator) -> None:
+def write_features(path: Path, shape: tuple[int, int, int], rng: np.random.Generator) -> None:
     with h5py.File(path, "w") as file:
         file["image_id"] = np.arange(shape[0])
         features = file.create_dataset("features", shape, np.float32)
@@ -77,10 +80,10 @@ def _write_features(path: Path, shape: tuple[int, int, int], rng: np.random.Gene
 
 
 def _games(
-    count: int, questions: list[str], outlines: list[Any], rng: np.random.Generator
+    count: int, rounds: int, questions: list[str], outlines: list[Any], rng: np.random.Generator
 ) -> Iterator[dict[str, Any]]:
     for game_id in range(count):
-        asked = (len(questions) * rng.random(rng.geometric(1 / 5.3)) ** 3).astype(int)
+        asked = (len(questions) * rng.random(rounds or rng.geometric(1 / 5.3)) ** 3).astype(int)
         objects = [
             {
                 "id": n,

@@ -36,6 +36,10 @@ def cut_off(path: Path, problem: object) -> UserError:
     return UserError(f"{path} is cut off or damaged ({problem}). Download or copy it again.")
 
 
+def cannot_write(path: Any, error: OSError) -> UserError:
+    return UserError(f"Cannot write {path}: {error.strerror}. What was saved before is intact.")
+
+
 def read_json(path: Any, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """A JSON file, or the one inside a zip."""
     require_file(path)
@@ -119,7 +123,7 @@ def write_bytes(path: Any, content: bytes) -> None:
         partial.replace(path)
     except OSError as error:
         partial.unlink(missing_ok=True)
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+        raise cannot_write(path, error) from error
 
 
 def write_text(path: Any, text: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import fsspec.config
 from etils import epath
 
 from hast_jax.errors import UserError
@@ -21,6 +22,9 @@ def stored_path(place: str | os.PathLike[str]) -> epath.Path:
         return epath.Path(local_path(os.fspath(place)))
     if not importlib.util.find_spec("gcsfs"):
         raise UserError(f"{place} needs the gcs extra: pip install 'hast_jax[gcs]'.")
+    # gcsfs would keep listings for ever, and never see what another host writes.
+    for protocol in ("gcs", "gs"):
+        fsspec.config.conf.setdefault(protocol, {})["use_listings_cache"] = False
     return epath.Path(place)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hast_jax.data.batch import BatchLayout
 from hast_jax.data.loader import Loader
-from hast_jax.data.size_classes import SizeClasses
+from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.tfds_builders.records import NONE
 from tests.reference import Round
 
@@ -75,3 +75,18 @@ def test_a_batch_past_its_class_takes_the_next_that_fits():
     assert classes.sizes(classes.number([(3, 8), (100, 1)])) == (100, 8)
     assert classes.sizes(classes.number([(3, 8), (101, 1)])) == (125, 10)
     assert classes.sizes(classes.number([(3, 11)])) == (157, 13)
+
+
+def test_rounds_are_padded_to_few_lengths():
+    rounds = np.repeat([1, 5, 7, 9, 13, 50], [16, 16, 15, 16, 1, 1])
+    assert np.unique(np.c_[rounds, padded_rounds(rounds, 1)], axis=0).T.tolist() == [
+        [1, 5, 7, 9, 13, 50],
+        [4, 6, 12, 12, 16, 50],
+    ]
+
+
+@given(st.lists(st.integers(1, 250), min_size=1, max_size=60), st.integers(1, 4))
+def test_padding_never_cuts_a_dialog_or_triples_it(lengths, batch_size):
+    rounds = np.array(lengths)
+    padded = padded_rounds(rounds, batch_size)
+    assert np.all((rounds <= padded) & (padded <= np.maximum(3 * rounds, 8)))

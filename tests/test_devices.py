@@ -15,12 +15,12 @@ from tests.command_line import free_address, start
 from tests.samples import Sample
 
 # Short dialogs for the first host and long ones for the second, whose last device gets one.
-DIALOGS = [3, 7, 2, 6, 0, 4, 8]
+DIALOGS = [3, 7, 3, 7, 0, 4, 8]
 
 
 class TightClasses(loading.SizeClasses):
     def __init__(self, sample):
-        super().__init__([jax.tree.map(lambda size: size // 8, sample[0])])
+        super().__init__([jax.tree.map(lambda size: size // 3, sample[0])])
 
 
 def gradients(sample, model, params, objective, parts=1):

@@ -80,6 +80,7 @@ def test_a_file_cut_anywhere_says_so(path, fraction):
         ("features_faster_rcnn_x101_val.h5", "", "val"),
         ("trainval_resnet101.h5", "", "train"),
         ("val2014_obj36.h5", "", "train"),
+        ("karpathy_test_resnet101.h5", "", "train"),
         ("VisualDialog_test2018.h5", "", "test"),
         ("latest_retrieval.h5", "", None),
         ("val.h5", "train", "train"),

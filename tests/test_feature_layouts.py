@@ -14,7 +14,16 @@ from PIL import Image
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.image_features import open_features
 from tests.command_line import training
-from tests.samples import IMAGE_IDS, TINY, dialog_file, regions_of, write_features, write_h5
+from tests.game_samples import write_games
+from tests.samples import (
+    IMAGE_IDS,
+    TINY,
+    dialog_file,
+    regions_of,
+    write_features,
+    write_h5,
+    write_json,
+)
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +126,31 @@ def test_missing_images_stop_it_before_any_conversion_or_are_counted(cli, source
     assert not (source_copy / "prepared" / "image_features").exists()
     val = cli.result(*prepare(source_copy, "--config.data.skip_missing_images"))["val"]
     assert (val["dialogs"], val["left_out"]) == (3, {"no_features": 2})
+
+
+def test_val_is_not_cut_down_to_the_ids_that_it_shares_with_other_images(cli, source_copy):
+    (source_copy / "features_val.h5").unlink()
+    write_features(source_copy / "coco.h5", [60, 61])
+    skipping = prepare(source_copy, "--config.data.skip_missing_images")
+    assert "may hold others with the same ids" in cli.error(*skipping)
+
+
+def test_a_submission_is_not_cut_down_to_the_images_at_hand(cli, source_copy):
+    content = dialog_file([1, 2])
+    for turn in (turn for dialog in content["data"]["dialogs"] for turn in dialog["dialog"]):
+        del turn["gt_index"]
+    write_json(source_copy / "visdial_1.0_test.json", content)
+    write_features(source_copy / "test.h5", [1])
+    skipping = prepare(source_copy, "--config.data.skip_missing_images", "--split", "test")
+    assert "1 of 2 images have no features" in cli.error(*skipping)
+
+
+def test_games_take_their_images_from_cocos_two_parts(cli, tmp_path):
+    write_features(write_games(tmp_path) / "train.h5", [30, 32, 40])
+    write_features(tmp_path / "val.h5", [31, 33, 41, 42])
+    report = cli.result("prepare", "--config", "guesswhat_hred_hast", *prepare(tmp_path)[-2:])
+    assert [report[name]["dialogs"] for name in ("train", "val")] == [7, 5]
+    assert report["train"]["images_dir"] == report["val"]["images_dir"]
 
 
 def test_too_little_disk_is_refused_beforehand(cli, source_copy, monkeypatch):

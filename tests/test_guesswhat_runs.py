@@ -46,7 +46,7 @@ def test_a_long_game_lengthens_only_its_own_batch(tmp_path):
     split = GameSample(tmp_path, with_images=False).split
     batches = list(Loader(split, 2, 1, BatchLayout(), training=True).shuffled([0], range(4)))
     assert sorted(index for indices, _ in batches for index in indices) == list(range(7))
-    assert sorted(batch.dialogs.round_mask.shape[-1] for _, batch in batches) == [4, 4, 4, 18]
+    assert sorted(batch.dialogs.round_mask.shape[-1] for _, batch in batches) == [6, 6, 6, 18]
     for indices, batch in batches:
         lengths = batch.dialogs.round_mask[0].sum(axis=1)[: len(indices)]
         assert lengths.tolist() == [len(TRAIN[index]["qas"]) for index in indices]

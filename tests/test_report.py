@@ -10,7 +10,7 @@ from hast_jax.tfds_builders.visdial_files import Dialog
 from tests.command_line import training
 from tests.game_samples import FLAGS, write_games
 from tests.reference.training import rank
-from tests.samples import write_json, write_run
+from tests.samples import dialog_file, write_features, write_json, write_run
 
 ATTACK = '<script>alert("x")</script> &amp; {{ 7 * 7 }}'
 
@@ -83,6 +83,15 @@ def test_a_blind_model_has_no_sensitivity_and_text_stays_text(cli, sample, sourc
     assert ATTACK in page.text and " <b>" in page.text
     assert "script" not in page.tags
     assert [address[:15] for address in page.addresses] == ["data:,", *["data:image/jpeg"] * 2]
+
+
+@pytest.mark.parametrize("name", ["COCO_train2014_30.jpg", "VisualDialog_test2018_60.jpg"])
+def test_another_splits_photo_with_the_same_id_is_refused(cli, run_copy, source_copy, name):
+    write_json(source_copy / "visdial_1.0_val.json", dialog_file([30, 60]))
+    write_features(source_copy / "features_val.h5", [30, 60])
+    Image.new("RGB", (4, 3)).save(source_copy / name)
+    flags = "--source_dir", source_copy, "--images", source_copy, "--output", run_copy / "r.html"
+    assert "not those of val" in cli.error("report", "--workdir", run_copy, *flags)
 
 
 def test_two_stages_are_shown_before_and_after(cli, sample, tmp_path):

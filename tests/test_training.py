@@ -178,7 +178,7 @@ def test_a_damaged_checkpoint_is_named_and_the_earlier_one_serves(
     assert f"{newest} is damaged" in cli.error(*latest)
     cli.result(*training(run_copy, source_dir))
     assert f"{newest} is damaged" in cli.messages
-    assert (run_copy / "checkpoints" / "hast" / "damaged" / "6").is_dir()
+    assert (run_copy / "checkpoints" / "hast" / "damaged_6").is_dir()
     assert_same_run(run_copy, finished_run)
 
 

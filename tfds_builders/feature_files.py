@@ -87,6 +87,6 @@ def id_in_name(name: str) -> int:
 def split_named(text: str) -> str | None:
     """The VisDial v1.0 split that a name speaks of, if it is just one."""
     # All of COCO 2014, its val part too, lies in VisDial's train split.
-    text = re.sub(r"trainval|val2014", "train", text.lower())
+    text = re.sub(r"trainval|val2014|karpathy_(val|test)", "train", text.lower())
     labels = set(re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", text))
     return labels.pop() if len(labels) == 1 else None

@@ -19,7 +19,7 @@ ANSWER_WORDS = tuple(f"<{answer.lower()}>" for answer in ANSWERS)
 class GuesswhatGames(DialogBuilder):
     """One split of GuessWhat?! (de Vries et al., 2017): its games of any status with a question."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
     POOLS = ("questions", "answers")
     FEATURES: ClassVar[dict[str, Any]] = {
         "game_id": np.int64,

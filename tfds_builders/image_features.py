@@ -45,7 +45,7 @@ class ImageFeatures(SourceBuilder):
     They are apart from the dialogs, so that neither is prepared again when the other changes.
     """
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
     SPLIT = "images"
     FEATURES: ClassVar[dict[str, Any]] = {
         "image_id": np.int64,

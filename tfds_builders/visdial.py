@@ -16,7 +16,7 @@ from hast_jax.tfds_builders.visdial_files import Dialog, DialogFile, read_dialog
 class VisdialDialogs(DialogBuilder):
     """One split of VisDial v1.0 or v0.9 (Das et al., 2017), with its dense relevances."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
     POOLS = ("captions", "questions", "answers")
     FEATURES: ClassVar[dict[str, Any]] = {
         "image_id": np.int64,

@@ -45,7 +45,7 @@ def _splits_at_hand(settings: DataSettings, known: Origins) -> dict[str, FoundSp
     except MissingFileError as error:
         say(f"Leaving out test. {error}")
         return found
-    if len(test["test"].missing_images) and not settings.skip_missing_images:
+    if len(test["test"].missing_images):
         say("Leaving out test, which lacks features. `--split test` names its missing images.")
         return found
     return found | test

@@ -10,10 +10,10 @@ import numpy as np
 from hast_jax.commands.run_flags import data_choice, load_run
 from hast_jax.console import say
 from hast_jax.data.split import Split
-from hast_jax.errors import UserError
+from hast_jax.errors import MissingFileError, UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.extraction.photos import PhotoFile, open_photos
+from hast_jax.extraction.photos import PhotoFile, flickr_split, open_photos
 from hast_jax.files import local_path, write_text
 from hast_jax.report import breakdown, page, sensitivity
 from hast_jax.report.samples import samples
@@ -38,6 +38,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     folders = list(map(local_path, arguments.images))
     with contextlib.ExitStack() as stack:
         photos = stack.enter_context(open_photos(folders)) if folders else {}
+        if photos:
+            _require_own_photos(trained, split, photos, arguments)
         figures, drawn = _measure(trained, split, photos, arguments)
     figures = {"split": arguments.split, **trained.checkpoint, **figures}
     about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
@@ -45,6 +47,22 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     write_text(output, page.render(curves=curves, **about, **figures, **drawn))
     say(f"Wrote {output}")
     return {"report": str(output), **figures}
+
+
+def _require_own_photos(
+    trained: TrainedRun,
+    split: Split,
+    photos: Mapping[int, PhotoFile],
+    arguments: argparse.Namespace,
+) -> None:
+    """The Flickr photos of v1.0 val and test reuse the ids of train's COCO photos."""
+    owner = flickr_split(photos)
+    if not owner and split.origin.version == "1.0" and arguments.split != "train":
+        with contextlib.suppress(MissingFileError):
+            in_train = np.isin(split.image_ids, trained.split("train").image_ids)
+            owner = "train" * any(image_id in photos for image_id in split.image_ids[in_train])
+    if owner not in ("", arguments.split):
+        raise UserError(f"--images holds the photos of {owner}, not those of {arguments.split}.")
 
 
 def _measure(

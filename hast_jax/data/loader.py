@@ -13,7 +13,7 @@ import numpy as np
 from hast_jax import hosts
 from hast_jax.data.batch import Batch, BatchLayout
 from hast_jax.data.batching import Indices, make_batch
-from hast_jax.data.size_classes import SizeClasses, rounds_class
+from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
 
 Tree = TypeVar("Tree")
@@ -42,7 +42,7 @@ class Loader:
         self._batch_size = min(batch_size, len(split))
         self.share = -(-self._batch_size // (parts * hosts.count()))
         self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
-        self._rounds = np.minimum(rounds_class(split.lengths), split.rounds)
+        self._rounds = padded_rounds(split.lengths, self._batch_size)
         self._classes = functools.cache(self._sample_classes)
 
     @property

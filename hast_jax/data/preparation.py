@@ -168,10 +168,22 @@ def convert(
 def require_usable(settings: DataSettings, found: Mapping[str, FoundSplit]) -> None:
     """All that can be told without reading the features themselves."""
     with_files = {name: split for name, split in found.items() if split.files}
-    for split in with_files.values():
+    for name, split in with_files.items():
+        if settings.skip_missing_images and len(split.missing_images):
+            _require_own_files(name, split)
         selection.with_images(split.dialogs, settings, split.held, [f.path for f in split.files])
         first_name, first = next(iter(with_files.items()))
         split.files[0].kind.require(first.files[0].kind, split.files[0].path, f"{first_name}'s")
+
+
+def _require_own_files(name: str, split: FoundSplit) -> None:
+    """Missing images are the only sign that COCO's features stand in for Flickr's."""
+    path = split.files[0].path
+    if split.origin.version == "1.0" and name != "train" and not sources.split_label(path):
+        raise UserError(
+            f"{path} lacks {len(split.missing_images)} images of {name}, and may hold others with "
+            f'the same ids. To skip them all the same, put "{name}" in the name of its file.'
+        )
 
 
 def feature_bytes(splits: Sequence[FoundSplit]) -> int:

@@ -39,8 +39,10 @@ def with_images(
     missing, needed = np.setdiff1d(image_ids[kept], held), len(np.unique(image_ids[kept]))
     if not len(missing):
         return Selection(kept, left_out)
-    if not settings.skip_missing_images or len(missing) == needed:
-        skip = ", or set data.skip_missing_images" * (len(missing) < needed)
+    # A split without labels is for a submission, which must be whole.
+    may_skip = len(missing) < needed and dialogs.metadata["labelled"]
+    if not (may_skip and settings.skip_missing_images):
+        skip = ", or set data.skip_missing_images" * may_skip
         raise UserError(
             f"{len(missing)} of {needed} images have no features, or only zeros, in "
             f"{', '.join(map(str, files))}; the first are {missing[:5].tolist()}. "

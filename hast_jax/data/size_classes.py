@@ -13,6 +13,7 @@ Sizes = TypeVar("Sizes")  # any pytree of ints
 GROWTH = 1.25
 # Puts about one batch in several thousand outside the first class.
 SPARE_DEVIATIONS = 5
+FEW_BATCHES = 16
 
 
 class SizeClasses(Generic[Sizes]):
@@ -36,10 +37,20 @@ class SizeClasses(Generic[Sizes]):
         return sizes
 
 
-def rounds_class(rounds: np.ndarray) -> np.ndarray:
-    """Rounded up to 4, 6, 8, 12, 16, 24 and so on."""
+def padded_rounds(rounds: np.ndarray, batch_size: int) -> np.ndarray:
+    """Each dialog's rounds, rounded up to 4, 6, 8, 12, 16, 24 and so on, or to the most of all.
+
+    A length with too few batches to repay its compilation joins one up to twice as long.
+    """
     power = 2 ** np.ceil(np.log2(np.maximum(rounds, 4))).astype(int)
-    return np.where((power > 4) & (4 * rounds <= 3 * power), power * 3 // 4, power)
+    padded = np.where((power > 4) & (4 * rounds <= 3 * power), power * 3 // 4, power)
+    padded, longer = np.minimum(padded, rounds.max()), math.inf
+    for length, count in reversed(list(zip(*np.unique_counts(padded), strict=True))):
+        if count < FEW_BATCHES * batch_size and longer <= 2 * length:
+            padded[padded == length] = longer
+        else:
+            longer = length
+    return padded
 
 
 def largest(sizes: Sequence[Sizes]) -> Sizes:

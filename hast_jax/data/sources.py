@@ -1,6 +1,8 @@
 """Finds a split's files among those that a user downloaded."""
 
+import contextlib
 import glob
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -73,15 +75,10 @@ def feature_files(
     is all of COCO 2014, may serve every split of the other data sets.
     """
     labels = {path: split_label(path) for path in feature_paths(place)}
-    wanted = {"1.0": [split, None], "0.9": ["train", split, None]}.get(
-        version, [split, None, "train"]
-    )
-    groups = [[path for path in labels if labels[path] == label] for label in dict.fromkeys(wanted)]
     best: list[FeatureFile] = []
     most = -1
-    for group in filter(None, groups):
-        files = open_features(group, data_dir)
-        held = np.isin(image_ids, np.concatenate([file.image_ids for file in files])).sum()
+    for files in _groups(labels, version, split, data_dir):
+        held = np.isin(image_ids, _ids(files)).sum()
         if held > most:
             best, most = files, held
         if held == len(image_ids):
@@ -93,3 +90,20 @@ def feature_files(
             "at them, or make them with `hast-jax extract`; data.features=none trains without."
         )
     return best
+
+
+def _groups(
+    labels: dict[Path, str | None], version: str, split: str, data_dir: Path
+) -> Iterator[list[FeatureFile]]:
+    """The files of each label that may serve. Then all of them, if no id is in two."""
+    wanted = {"1.0": [split, None], "0.9": ["train", split, None]}
+    for label in dict.fromkeys(wanted.get(version, [split, None, "train"])):
+        if paths := [path for path in labels if labels[path] == label]:
+            yield open_features(paths, data_dir)
+    if version != "1.0" and len(set(labels.values())) > 1:
+        with contextlib.suppress(UserError):
+            yield open_features(list(labels), data_dir)
+
+
+def _ids(files: list[FeatureFile]) -> np.ndarray:
+    return np.concatenate([file.image_ids for file in files])

@@ -60,6 +60,8 @@ class Scorecard:
             write(folder / f"stage_one_{name}", self._dialogs, ranks[0])
         write_json(folder / "metrics.json", metrics)
         say(f"Wrote metrics.json and {name} to {folder}")
+        if skipped := self._split.left_out.get("no_features"):
+            say(f"{skipped} dialogs without features are in neither file.")
         if seen := metrics.get("trained_dialogs"):
             say(f"{seen} of {len(self._dialogs)} dialogs were trained on, which inflates scores.")
         return metrics

@@ -13,7 +13,7 @@ from etils import epath
 from hast_jax import hosts
 from hast_jax.console import say
 from hast_jax.errors import UserError
-from hast_jax.files import read_json
+from hast_jax.files import in_bucket, read_json
 from hast_jax.models.network import Params
 from hast_jax.training.steps import TrainState
 
@@ -53,18 +53,17 @@ class Checkpoints:
         return self._restore(kind, {"params": None})["params"]
 
     def fall_back_if_damaged(self, like: TrainState) -> None:
-        """Moves a damaged latest checkpoint to `damaged/`, if there is one before it."""
+        """Moves a damaged latest checkpoint to `damaged_STEP`, if there is one before it."""
         *earlier, latest = self._steps("latest")
         try:
             self.restore_state(like)
         except UserError as error:
             if not earlier:
-                raise
+                raise UserError(f"{error} Delete it, and the phase starts anew.") from error
             hosts.wait_for_all()
             if hosts.is_lead():
-                target = self.folder / "damaged" / str(latest)
+                target = self.folder / f"damaged_{latest}"
                 target.rmtree(missing_ok=True)
-                target.parent.mkdir(exist_ok=True)
                 (self.folder / "latest" / str(latest)).rename(target)
                 say(f"{error} It is now {target}, and step {earlier[-1]} takes its place.")
             hosts.wait_for_all()
@@ -97,12 +96,16 @@ class Checkpoints:
             ) from error
 
     def _discard(self, kind: str, steps: list[int]) -> None:
-        """By way of another name, since a half-deleted checkpoint would pass for whole."""
+        """First so that they no longer count, since a half-deleted one would pass for whole."""
         hosts.wait_for_all()
         for step in steps if hosts.is_lead() else []:
-            discarded = self.folder / "discarded"
-            discarded.rmtree(missing_ok=True)
-            (self.folder / kind / str(step)).rename(discarded).rmtree()
+            path, discarded = self.folder / kind / str(step), self.folder / "discarded"
+            if in_bucket(path):
+                (path / "commit_success.txt").unlink()
+            else:
+                discarded.rmtree(missing_ok=True)
+                path = path.rename(discarded)
+            path.rmtree()
         hosts.wait_for_all()
 
     def _restore(self, kind: str, like: dict[str, Any]) -> dict[str, Any]:

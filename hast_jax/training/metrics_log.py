@@ -9,7 +9,7 @@ from tensorboardX import SummaryWriter
 from hast_jax import hosts
 from hast_jax.errors import UserError
 from hast_jax.evaluation.metrics import generated_label
-from hast_jax.files import in_bucket, write_text
+from hast_jax.files import cannot_write, in_bucket, write_text
 
 
 def read_log(folder: epath.Path) -> list[dict[str, Any]]:
@@ -52,5 +52,8 @@ class MetricsLog:
             self._lines.append(line)
             write_text(self._path, "".join(self._lines))
             return
-        with self._path.open("a") as file:
-            file.write(line)
+        try:
+            with self._path.open("a") as file:
+                file.write(line)
+        except OSError as error:
+            raise cannot_write(self._path, error) from error

@@ -32,6 +32,7 @@ _FREE_KEYS = {
     *("data.source_dir", "data.data_dir", "data.version"),
     *(f"{phase}.epochs" for phase in PHASES),
 }
+_ANSWERS = "training_answers.json"
 _WRITTEN_NAMES = ("config.json", "vocabulary.json", "metrics.jsonl", "checkpoints", "evaluation")
 
 
@@ -82,10 +83,17 @@ def _fixed_values(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in _FREE_KEYS}
 
 
+def _answers(settings: Settings, train: Split) -> Any:
+    """Those to chat with. The few dialogs of a dense fine-tuning would have too few."""
+    if settings.init_from and not any(getattr(settings, name).epochs for name in PHASES[:-1]):
+        return read_json(stored_path(settings.init_from) / _ANSWERS)
+    return train.said_answers()
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = stored_path(path)
-        self._answers_path = self.path / "training_answers.json"
+        self._answers_path = self.path / _ANSWERS
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints" / phase)
@@ -127,7 +135,7 @@ class RunFolder:
             if hosts.is_lead():
                 self._write(record)
                 if not (train.games or (self.trained_phases() and self._answers_path.exists())):
-                    write_json(self._answers_path, train.said_answers(), indent=None)
+                    write_json(self._answers_path, _answers(record.settings, train), indent=None)
             unseen = not (self.path / "run.json").exists()
         if hosts.highest([unseen])[0]:
             raise UserError(f"Not every host sees {self.path}. Use gs:// or a shared file system.")
