@@ -2,10 +2,10 @@
 
 import contextlib
 import fcntl
-import importlib.util
 import os
 import shutil
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def stored_path(place: str | os.PathLike[str]) -> epath.Path:
     """An absolute path, or a `gs://` address."""
     if not in_bucket(place):
         return epath.Path(local_path(os.fspath(place)))
-    if not importlib.util.find_spec("gcsfs"):
+    if not find_spec("gcsfs"):
         raise UserError(f"{place} needs the gcs extra: pip install 'hast_jax[gcs]'.")
     # gcsfs would keep listings for ever, and never see what another host writes.
     for protocol in ("gcs", "gs"):

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.command_line import result_of, start
 
 
@@ -15,3 +17,12 @@ def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
     assert report["sensitivity"]["withheld"]["interval"][1] < -0.25
     log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert all(line["generated_data"] for line in (metrics, *log))
+
+
+@pytest.mark.slow
+def test_bfloat16_ends_within_half_a_point_of_float32(tmp_path):
+    def mrr(precision):
+        flags = "--workdir", tmp_path / precision, f"--config.model.precision={precision}"
+        return result_of(start("--config", "demo", *flags, XLA_FLAGS=""))["mrr"]
+
+    assert mrr("bfloat16") == pytest.approx(mrr("float32"), abs=0.005)

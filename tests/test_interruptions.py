@@ -5,6 +5,7 @@ import random
 import resource
 import signal
 import time
+import types
 
 import chex
 import numpy as np
@@ -108,10 +109,13 @@ def test_kills_at_random_moments_change_nothing(cli, source_dir, tmp_path, kills
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's tasks
-def test_a_save_that_fails_leaves_the_earlier_checkpoints(cli, source_dir, tmp_path):
+def test_a_save_that_fails_leaves_the_earlier_checkpoints(cli, source_dir, tmp_path, monkeypatch):
     cli.result(*training(tmp_path, source_dir, *QUICK, "supervised.epochs=1"))
     before, limits = weights_of(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
     longer = training(tmp_path, source_dir, *QUICK, "checkpoint_every=1")
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=9999))
+        assert "latest/4: the disk is full" in cli.error(*longer)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
     try:
         message = cli.error(*longer)

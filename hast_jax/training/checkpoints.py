@@ -1,6 +1,7 @@
 """A phase's checkpoints: the only use of Orbax. Every host makes every call."""
 
 import contextlib
+import shutil
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from hast_jax.models.network import Params
 from hast_jax.training.steps import TrainState
 
 LATEST_KEPT = 2
+_SPARE_BYTES = 2**21
 
 
 class Checkpoints:
@@ -85,15 +87,23 @@ class Checkpoints:
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
         parts["notes"] = ocp.args.JsonSave({name: _checksum(items[name]) for name in items} | notes)
         try:
+            self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(items)))
             with self._manager(kind, cleanup_tmp_directories=True) as manager:
                 manager.save(step, args=ocp.args.Composite(**parts), force=True)
         except Exception as error:  # Orbax and TensorStore have no common type.
-            full = any(sign in str(error) for sign in ("No space left", "RESOURCE_EXHAUSTED"))
             raise UserError(
-                f"Cannot save {self.folder / kind / str(step)}: "
-                f"{'the disk is full' if full else str(error)[:200]}. Earlier checkpoints are "
-                "intact, and the same command goes on from them."
+                f"Cannot save {self.folder / kind / str(step)}: {str(error)[:300]}. Earlier "
+                "checkpoints are intact, and the same command goes on from them."
             ) from error
+
+    def _require_room(self, size: int) -> None:
+        """Orbax meets a full disk with pages of tracebacks."""
+        if not in_bucket(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if hosts.highest([shutil.disk_usage(self.folder).free < size + _SPARE_BYTES])[0]:
+                raise OSError(
+                    f"the disk is full; make room for {(size + _SPARE_BYTES) / 1e6:.0f} MB"
+                )
 
     def _discard(self, kind: str, steps: list[int]) -> None:
         """First so that they no longer count, since a half-deleted one would pass for whole."""

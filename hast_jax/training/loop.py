@@ -102,6 +102,7 @@ class Trainer:
                 signal = self.interruption.pending(step - done, ask_now=ends_epoch)
                 if signal or ends_epoch or run_step % settings.checkpoint_every == 0:
                     meter.settle()
+                    log.flush()
                     self.run.checkpoints(phase.name).save_latest(step, state)
                 if signal:
                     raise StoppedError(f"Saved step {step} of phase {phase.name}.", signal)

@@ -41,16 +41,22 @@ class MetricsLog:
         section = f"{phase}_on_generated_data" if self._generated else phase
         for name, value in values.items():
             self._board.add_scalar(f"{section}/{name.replace('@', '_at_')}", value, step)
-        self._board.flush()
+        if not in_bucket(self._path):
+            self._board.flush()
+
+    def flush(self) -> None:
+        """In a bucket the log is uploaded whole, and so only this often."""
+        if self._board is not None and in_bucket(self._path):
+            write_text(self._path, "".join(self._lines))
+            self._board.flush()
 
     def close(self) -> None:
         if self._board is not None:
             self._board.close()
 
     def _append(self, line: str) -> None:
-        if in_bucket(self._path):  # An object cannot grow.
+        if in_bucket(self._path):
             self._lines.append(line)
-            write_text(self._path, "".join(self._lines))
             return
         try:
             with self._path.open("a") as file:
