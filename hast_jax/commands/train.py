@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     """Returns the val metrics. Every check comes before the first write to the run folder."""
     with hosts.lead_first():
-        record, phases, val = _plan_run(settings, run)
+        record, phases, val = plan_run(settings, run)
     settings, vocabulary = record.settings, record.vocabulary
     _require_continuable(phases, run)
 
@@ -82,7 +82,7 @@ def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> No
             say(f"Left out of {name}: {', '.join(counts)}.")
 
 
-def _plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase], Split]:
+def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase], Split]:
     earlier = run.resumable()
     inherited = earlier or (RunFolder(settings.init_from).read() if settings.init_from else None)
     refusal = f"Cannot resume {run.path}"

@@ -1,0 +1,58 @@
+"""Times 25 turns with each untrained model at the paper's size: `[CONFIG ...] --config.KEY=VALUE`.
+
+An untrained generative model ends no answer early, which is its slowest case.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+
+import hast_jax
+from hast_jax import runtime
+from hast_jax.commands.config_flags import load_settings
+from hast_jax.commands.train import plan_run
+from hast_jax.models.building import build_model
+from hast_jax.training.initialization import initial_params
+from hast_jax.training.run_folder import RunFolder
+
+CONFIGS = ["hacan_hast", "hciae_hast", "late_fusion", "synergistic", "synergistic_generative"]
+TURNS = 25
+
+
+def measure(config: str, flags: list[str], run: RunFolder) -> dict[str, float]:
+    record, phases, val = plan_run(load_settings(config, flags), run)
+    model = build_model(record.settings.model, len(record.vocabulary))
+    run.write(record, phases[0].split)
+    params = initial_params(model, record.settings, record.vocabulary, val)
+    run.checkpoints("joint").save_if_best(1, params, 0)
+
+    talk, seconds = hast_jax.load(run.path).conversation(features=val.image(0)), []
+    for index in range(1 + TURNS):
+        dialog, start = val.dialog(index), time.perf_counter()
+        talk.ask(val.question_texts[dialog.questions[0]])
+        seconds.append(time.perf_counter() - start)
+        talk.correct(index + 1, val.answer_texts[dialog.answers[0]])
+    first, *later = seconds
+    return {
+        "first_s": first,
+        "median_ms": 1000 * statistics.median(later),
+        "slowest_ms": 1000 * max(later),
+    }
+
+
+def main() -> None:
+    runtime.configure()
+    flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]
+    for config in [name for name in sys.argv[1:] if name not in flags] or CONFIGS:
+        with tempfile.TemporaryDirectory() as folder:
+            figures = measure(config, flags, RunFolder(folder))
+        print(
+            json.dumps({"config": config} | {key: round(figures[key], 1) for key in figures}),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
