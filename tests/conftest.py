@@ -14,11 +14,6 @@ hypothesis.settings.register_profile("quick", max_examples=50, deadline=None, de
 hypothesis.settings.load_profile("quick")
 # Accelerators round products to fewer bits by default, which no reference would match.
 jax.config.update("jax_default_matmul_precision", "float32")
-# Tiny models spend their time compiling, and these cut that to a third.
-os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-    + " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
