@@ -126,8 +126,8 @@ def _number_prefixes(sentences: np.ndarray) -> tuple[np.ndarray, ...]:
     words_left = present.sum(0) - 1 - np.arange(len(columns))[:, None]
     height = np.zeros(node.max() + 1, np.int64)
     np.maximum.at(height, node[present], words_left[present])
-    token = np.append(PAD, columns[opens_node])
-    parent = np.append(ROOT, node_above[opens_node])
+    token = np.append(np.int32(PAD), columns[opens_node])
+    parent = np.append(np.int32(ROOT), node_above[opens_node])
     return node.T, token, parent, height
 
 
