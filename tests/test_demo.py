@@ -15,6 +15,7 @@ def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
         "report", "--workdir", tmp_path, "--output", tmp_path / "r.html", "--limit", 50
     )
     assert report["sensitivity"]["withheld"]["interval"][1] < -0.25
+    assert report["sensitivity"]["tampered"]["interval"][1] < -0.01
     log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert all(line["generated_data"] for line in (metrics, *log))
 

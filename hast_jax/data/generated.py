@@ -7,7 +7,7 @@ from hast_jax.data import games, scenes
 from hast_jax.storage import locked
 
 # Part of the folder's name: raise it whenever the output changes.
-REVISION = 1
+REVISION = 2
 
 
 def generated_folder(parent: Path, dataset: str, dialogs: int) -> Path:

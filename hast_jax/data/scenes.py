@@ -2,6 +2,7 @@
 
 A scene has a thing in each of three places. A dialog asks what is in a place and then asks
 about "it". The image holds the answer, and only the history says which thing "it" is.
+Once in a dialog the answerer picks the thing, so that an earlier answer matters too.
 """
 
 from pathlib import Path
@@ -15,7 +16,7 @@ from hast_jax.files import write_json
 THINGS = """
     bag ball basket bed bench bicycle blanket boat book bottle bowl box bucket candle chair clock
     coat cup curtain door drum flag hat jar kettle kite ladder lamp mask mirror mug pillow plate
-    pot rug scarf shelf shoe sign sofa spoon stool table tent towel toy vase wheel
+    pot rug scarf shelf shoe sign sofa spoon stool table tent towel
 """.split()
 COLORS = """
     amber beige black blue brown coral cream crimson cyan gray green indigo lilac lime magenta
@@ -29,7 +30,7 @@ PATTERNS = """
     checks circles diamonds dots flowers hearts leaves spirals squares stars stripes waves
 """.split()
 
-# The answers for each property of a thing, 100 in all, and the ways to ask for it.
+# The answers for each property of a thing, and the ways to ask for it.
 PROPERTIES = (
     ([f"a {thing}" for thing in THINGS], ("what is {place}", "what do you see {place}")),
     (COLORS, ("what color is it", "can you tell its color")),
@@ -41,7 +42,8 @@ PROPERTIES = (
 )
 PLACES = ("on the left", "in the middle", "on the right")
 BOXES = [(left, 0.25, left + 0.28, 0.75) for left in (0.04, 0.36, 0.68)]
-ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers]
+PICKS = [f"the one {place}" for place in PLACES]
+ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers] + PICKS  # 100 in all
 ROUNDS = 10
 NOISE = 0.02
 
@@ -79,18 +81,22 @@ def write_split(folder: Path, split: str, image_ids: range) -> None:
 def _rounds(
     scene: np.ndarray, questions: dict[str, int], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
-    rounds = []
-    for place in rng.permutation(len(PLACES)):
-        for asked in (0, *rng.permutation(range(1, len(PROPERTIES)))[: rng.integers(2, 4)]):
-            wordings = PROPERTIES[asked][1]
-            question = wordings[rng.integers(len(wordings))].format(place=PLACES[place])
-            answer, options = int(scene[place, asked]), rng.permutation(len(ANSWERS)).tolist()
-            rounds.append(
-                {
-                    "question": questions.setdefault(question, len(questions)),
-                    "answer": answer,
-                    "answer_options": options,
-                    "gt_index": options.index(answer),
-                }
-            )
-    return rounds[:ROUNDS]
+    said, picked = [], rng.integers(len(PLACES))
+    for topic, place in enumerate(rng.permutation(len(PLACES))):
+        asked = [0, *rng.permutation(range(1, len(PROPERTIES)))[: rng.integers(2, 4)]]
+        if topic == picked:
+            place, asked = rng.integers(len(PLACES)), asked[1:]
+            said.append(("pick one of them", ANSWERS.index(PICKS[place])))
+        for index in asked:
+            question = rng.choice(PROPERTIES[index][1]).format(place=PLACES[place])
+            said.append((question, int(scene[place, index])))
+    lists = (rng.permutation(len(ANSWERS)).tolist() for _ in said)
+    return [
+        {
+            "question": questions.setdefault(question, len(questions)),
+            "answer": answer,
+            "answer_options": options,
+            "gt_index": options.index(answer),
+        }
+        for (question, answer), options in zip(said[:ROUNDS], lists, strict=False)
+    ]
