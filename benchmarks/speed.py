@@ -34,6 +34,7 @@ BESIDE_STARTER = {
     "two stages": ("joint", "synergistic"),
 }
 ALONE = {
+    "supervised, bfloat16": ("supervised", CONFIG, "--config.model.precision=bfloat16"),
     "hast, k = 99": ("hast", CONFIG, "--config.hast.top_k=99"),
     "hciae, hast": ("hast", "hciae_hast"),
     "hacan, two stages, hast": ("hast", "hacan_synergistic"),

@@ -60,7 +60,7 @@ def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
 
     Where no round has options, they are built.
     """
-    source = _read_text(path) if ".jsonl" in path.suffixes else _read_official(path)
+    source = _read_text(path) if ".jsonl" in path.name.lower() else _read_official(path)
     with located(path):
         if not source.dialogs:
             raise UserError("it holds no dialogs.")

@@ -29,6 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     say(HELP)
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     while (line := _next_line(len(talk.history) + 1)) and line.strip() != "/quit":
         if line.lstrip().startswith("/"):
             _obey(talk, line.strip())
