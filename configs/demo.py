@@ -16,6 +16,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.log_every = 25
     config.data.generated_dialogs = 4000
     config.model.update(hidden_size=64, embedding_size=32, dropout=0.0)
-    config.supervised.update(epochs=14, learning_rate=3e-3, decay_every=12, decay_rate=0.3)
+    config.supervised.update(epochs=14, learning_rate=3e-3, decay_every=10, decay_rate=0.3)
     config.hast.update(epochs=1, learning_rate=5e-4)
     return config

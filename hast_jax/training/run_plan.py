@@ -1,0 +1,102 @@
+"""What `train` will do in a folder, and whether it may. Nothing here writes to that folder."""
+
+import dataclasses
+
+import numpy as np
+
+from hast_jax.data.catalogue import data_folder
+from hast_jax.data.preparation import prepare_for_training, settled
+from hast_jax.data.split import Split, training_splits, training_vocabulary
+from hast_jax.errors import UserError
+from hast_jax.files import local_path
+from hast_jax.settings import Settings
+from hast_jax.storage import stored_path
+from hast_jax.tfds_builders.feature_files import FeatureKind
+from hast_jax.tfds_builders.records import located
+from hast_jax.training.initialization import require_same_model
+from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.schedule import Phase, plan_phases
+
+
+def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase], Split]:
+    earlier = run.resumable()
+    inherited = earlier or (RunFolder(settings.init_from).read() if settings.init_from else None)
+    refusal = f"Cannot resume {run.path}"
+    if inherited and inherited.settings.data.dataset != settings.data.dataset:
+        raise UserError(
+            f"{run.path if earlier else settings.init_from} is a run on "
+            f"{inherited.settings.data.dataset}, not on {settings.data.dataset}."
+        )
+    settings = _with_absolute_paths(settings, inherited)
+    data, known = settled(settings.data, inherited.origins if inherited else None)
+    settings = dataclasses.replace(settings, data=data)
+    if earlier:
+        with located(refusal):
+            earlier.require_same_settings(settings)
+
+    prepared = prepare_for_training(settings.data, known)
+    origins = {name: split.origin for name, split in prepared.items()}
+    if earlier:
+        with located(f"{refusal}, so use a new --workdir or the old files"):
+            earlier.require_same_data(origins)
+    images = prepared["val"].images
+    features = images.kind if images else FeatureKind()
+    if inherited and not earlier:
+        require_same_model(inherited, settings, features)
+    vocabulary = inherited.vocabulary if inherited else training_vocabulary(prepared, settings.data)
+    splits = training_splits(prepared, vocabulary, settings.data)
+    phases = plan_phases(settings, splits["train"])
+
+    trained = [phase.split.fingerprints() for phase in phases if phase.steps]
+    trained += [inherited.trained_dialogs] if inherited else []
+    record = RunRecord(
+        settings=settings,
+        vocabulary=vocabulary,
+        origins=origins,
+        features=features,
+        generated=any(split.generated for split in splits.values()),
+        trained_dialogs=np.unique(np.concatenate(trained)),
+    )
+    return record, phases, splits["val"]
+
+
+def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Settings:
+    """So that the saved config means the same from any folder."""
+
+    def absolute(path: str) -> str:
+        return path if path.lower() in ("", "auto", "none") else str(local_path(path))
+
+    data = settings.data
+    if earlier and not data.data_dir:
+        data = dataclasses.replace(data, data_dir=earlier.data_dir)
+    data = dataclasses.replace(
+        data,
+        source_dir=absolute(data.source_dir),
+        data_dir=str(data_folder(data)),
+        features=absolute(data.features),
+        glove=absolute(data.glove),
+    )
+    init_from = settings.init_from and str(stored_path(settings.init_from))
+    return dataclasses.replace(settings, data=data, init_from=init_from)
+
+
+def require_continuable(phases: list[Phase], run: RunFolder) -> None:
+    for phase in phases:
+        checkpoints = run.checkpoints(phase.name)
+        latest, best = checkpoints.step("latest"), checkpoints.step("best")
+        # A run that broke off at its first validation has a best and no latest, and may restart.
+        if (
+            best
+            and not latest
+            and (best > phase.steps_per_epoch or run.trained_phases()[-1] != phase.name)
+        ):
+            raise UserError(
+                f"Cannot resume {run.path}: {checkpoints.folder / 'latest'} is gone. "
+                "Start a new --workdir with init_from."
+            )
+        done = max(latest, best)
+        if done > phase.steps:
+            raise UserError(
+                f"Cannot resume {run.path}: phase {phase.name} has run {done} steps, but "
+                f"{phase.name}.epochs and max_steps now allow {phase.steps}."
+            )
