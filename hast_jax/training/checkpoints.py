@@ -1,9 +1,7 @@
 """A phase's checkpoints: the only use of Orbax. Every host makes every call."""
 
-import contextlib
 import shutil
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -86,9 +84,12 @@ class Checkpoints:
             raise FloatingPointError("the weights are not finite")
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
         parts["notes"] = ocp.args.JsonSave({name: _checksum(items[name]) for name in items} | notes)
+        options = ocp.CheckpointManagerOptions(
+            enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
         try:
             self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(items)))
-            with self._manager(kind, cleanup_tmp_directories=True) as manager:
+            with ocp.CheckpointManager(self.folder / kind, options=options) as manager:
                 manager.save(step, args=ocp.args.Composite(**parts), force=True)
         except Exception as error:  # Orbax and TensorStore have no common type.
             raise UserError(
@@ -123,8 +124,9 @@ class Checkpoints:
         like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
         parts = {name: ocp.args.StandardRestore(item) for name, item in like.items()}
         try:
-            with self._manager(kind, read_only=True) as manager:
-                items = dict(manager.restore(step, args=ocp.args.Composite(**parts)))
+            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+                path = self.folder / kind / str(step)
+                items = dict(reader.restore(path, args=ocp.args.Composite(**parts)))
             if any(_checksum(items[name]) != self._notes(kind, step)[name] for name in items):
                 raise ValueError("its checksum differs")
         except Exception as error:  # Orbax raises bare exceptions for unreadable arrays.
@@ -132,12 +134,6 @@ class Checkpoints:
                 f"The checkpoint {self.folder / kind / str(step)} is damaged ({str(error)[:200]})."
             ) from error
         return items
-
-    @contextlib.contextmanager
-    def _manager(self, kind: str, **options: Any) -> Iterator[ocp.CheckpointManager]:
-        settings = ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options)
-        with ocp.CheckpointManager(self.folder / kind, options=settings) as manager:
-            yield manager
 
 
 def _checksum(tree: Any) -> int:
