@@ -20,13 +20,15 @@ def visdial_dialogs(
 ) -> Dialogs:
     """From captions [B, L], and questions and answers [B, T, L]. A blank question is padding."""
     pairs, width = _pairs(questions, answers)[:, :-1], chunk_width(questions[..., 0].size)
-    transcript = _history_rows(captions, marked(pairs, start=False))
+    transcript = None
+    if layout.transcript:
+        transcript = _growing_text(_history_rows(captions, marked(pairs, start=False)), layout)
     return Dialogs(
         regions=regions,
         questions=layout.plan(questions, width),
         history=layout.plan(_history_rows(captions, pairs), width),
         round_mask=questions[..., 0] != PAD,
-        transcript=_growing_text(transcript, layout) if layout.transcript else None,
+        transcript=transcript,
     )
 
 

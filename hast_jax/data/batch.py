@@ -9,7 +9,6 @@ import numpy as np
 from hast_jax.data.plan import Array, Plan, pad_rows
 from hast_jax.data.prefix_tree import build_tree
 from hast_jax.data.sentence_table import build_table
-from hast_jax.data.vocabulary import PAD
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,7 +66,7 @@ class Answers(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "Answers":
-        return cls(plan, np.flatnonzero(plan.paths != PAD).astype(np.int32))
+        return cls(plan, np.flatnonzero(plan.mask).astype(np.int32))
 
     def sizes(self) -> AnswerSizes:
         return AnswerSizes(self.plan.sizes(), len(self.plan.paths), len(self.positions))

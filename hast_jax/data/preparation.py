@@ -63,8 +63,10 @@ def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataS
 
     GuessWhat?! needs no images, so there `auto` becomes `none` if it finds no feature file.
     """
-    if settings.source_dir or not (known or settings.generated_dialogs):
-        known = {} if settings.source_dir else catalogue.only_entry(settings)
+    if settings.source_dir:
+        known = {}
+    elif not (known or settings.generated_dialogs):
+        known = catalogue.only_entry(settings)
     if settings.games and settings.features == "auto":
         folder = local_path(settings.source_dir)
         found = settings.source_dir and folder.is_dir() and sources.feature_paths(folder)

@@ -20,10 +20,6 @@ from hast_jax.files import write_json
 _all_ranks = jax.jit(all_ranks)
 
 
-def ranks_of(scores: np.ndarray) -> np.ndarray:
-    return np.asarray(_all_ranks(scores))
-
-
 class Scorecard:
     def __init__(self, split: Split, trained_dialogs: np.ndarray) -> None:
         self._split = split
@@ -32,7 +28,7 @@ class Scorecard:
 
     def fill(self, scores: Sequence[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """The metrics of the last stage, with stage one's inside, and each stage's ranks."""
-        split, ranks = self._split, list(map(ranks_of, scores))
+        split, ranks = self._split, [np.asarray(_all_ranks(stage)) for stage in scores]
         measure: Callable[..., dict[str, Any]] = game_metrics if split.games else dialog_metrics
         metrics = measure(self._dialogs, ranks[-1]) | generated_label(split.generated)
         if split.left_out or split.games:

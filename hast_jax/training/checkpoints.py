@@ -127,7 +127,8 @@ class Checkpoints:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
                 path = self.folder / kind / str(step)
                 items = dict(reader.restore(path, args=ocp.args.Composite(**parts)))
-            if any(_checksum(items[name]) != self._notes(kind, step)[name] for name in items):
+            notes = self._notes(kind, step)
+            if any(_checksum(items[name]) != notes[name] for name in items):
                 raise ValueError("its checksum differs")
         except Exception as error:  # Orbax raises bare exceptions for unreadable arrays.
             raise UserError(
