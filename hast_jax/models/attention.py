@@ -61,5 +61,7 @@ class ElementwiseAttention(nn.Module):
         # The scales start equal, so the heads differ only because this starts random.
         mix = self.param("mix", nn.initializers.normal(self.heads**-0.5), (self.heads,))
         shift = guide(jnp.concatenate(guidances, axis=-1))
-        heads = jnp.tanh(jnp.outer(scale, feature) + shift.reshape(1, -1))
+        # scale * feature + shift as a product; else XLA computes both again for every head.
+        weights = jnp.stack([scale, jnp.ones_like(scale)], axis=1)
+        heads = jnp.tanh(weights @ jnp.stack([feature.ravel(), shift.ravel()]))
         return jax.nn.sigmoid(mix @ heads).reshape(feature.shape) * feature

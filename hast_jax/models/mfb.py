@@ -14,12 +14,24 @@ def _inverse_root(magnitude: jax.Array) -> jax.Array:
     return lax.rsqrt(jnp.where(magnitude > 0, magnitude, 1))
 
 
+@jax.custom_jvp
+def _signed_root(values: jax.Array) -> jax.Array:
+    return values * _inverse_root(jnp.abs(values))
+
+
+@_signed_root.defjvp
+def _signed_root_slope(
+    values: tuple[jax.Array], changes: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """One term, where autodiff takes the difference of two in several passes."""
+    return _signed_root(*values), changes[0] * (0.5 * _inverse_root(jnp.abs(values[0])))
+
+
 def pool(first: jax.Array, second: jax.Array, size: int) -> jax.Array:
     """Eq. 1 on the factors [..., k * l] of both sides, then both normalisations: [..., l]."""
     product = first * second
     pooled = sum(jnp.split(product, product.shape[-1] // size, axis=-1), jnp.zeros(()))
-    magnitude = jnp.abs(pooled)
-    return pooled * _inverse_root(magnitude) * _inverse_root(magnitude.sum(-1, keepdims=True))
+    return _signed_root(pooled) * _inverse_root(jnp.abs(pooled).sum(-1, keepdims=True))
 
 
 class Mfb(nn.Module):
@@ -70,8 +82,5 @@ class MfbAttention(Mfb):
 def _logits(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:
     """`pool(query, key) @ score` [J, I] for all pairs, arranged as matrix products."""
     pooled = jnp.einsum("ljk,lki->lji", queries.transpose(2, 0, 1), keys.transpose(2, 1, 0))
-    magnitude = jnp.abs(pooled)
-    squared_length = jnp.tensordot(jnp.ones_like(score), magnitude, 1)
-    return jnp.tensordot(score, pooled * _inverse_root(magnitude), 1) * _inverse_root(
-        squared_length
-    )
+    squared_length = jnp.tensordot(jnp.ones_like(score), jnp.abs(pooled), 1)
+    return jnp.tensordot(score, _signed_root(pooled), 1) * _inverse_root(squared_length)
