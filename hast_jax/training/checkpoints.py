@@ -52,11 +52,11 @@ class Checkpoints:
     def restore_params(self, kind: str) -> Params:
         return self._restore(kind, {"params": None})["params"]
 
-    def fall_back_if_damaged(self, like: TrainState) -> None:
-        """Moves a damaged latest checkpoint to `damaged_STEP`, if there is one before it."""
+    def resume(self, like: TrainState) -> TrainState:
+        """The latest state. A damaged one moves to `damaged_STEP`, if there is one before it."""
         *earlier, latest = self._steps("latest")
         try:
-            self.restore_state(like)
+            return self.restore_state(like)
         except UserError as error:
             if not earlier:
                 raise UserError(f"{error} Delete it, and the phase starts anew.") from error
@@ -67,6 +67,7 @@ class Checkpoints:
                 (self.folder / "latest" / str(latest)).rename(target)
                 say(f"{error} It is now {target}, and step {earlier[-1]} takes its place.")
             hosts.wait_for_all()
+            return self.restore_state(like)
 
     def _steps(self, kind: str) -> list[int]:
         folder = self.folder / kind

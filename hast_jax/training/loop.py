@@ -29,6 +29,13 @@ HEADLINES = ("mrr", "stage_one.mrr", "ndcg", "error")
 STEPS_BEFORE_PROFILE = 2
 
 
+def phase_batches(settings: Settings, model: Network, phase: Phase, done: int = 0) -> Batches:
+    """Those of its steps after `done`."""
+    parts = parallel.device_count() * settings.accumulation_steps
+    loader = Loader(phase.split, settings.batch_size, parts, phase.layout(model), True)
+    return loader.shuffled((settings.seed, PHASES.index(phase.name)), range(done, phase.steps))
+
+
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     settings: Settings
@@ -50,16 +57,15 @@ class Trainer:
                 continued = following and self.run.checkpoints(following[0]).step("latest")
                 if continued and checkpoints.step("latest") == phase.steps:
                     continue
-                like = jax.eval_shape(fresh_state, params)
+                saved = None
                 if checkpoints.step("latest"):
-                    checkpoints.fall_back_if_damaged(like)
+                    saved = checkpoints.resume(jax.eval_shape(fresh_state, params))
+                    params = saved.params
                 done = checkpoints.step("latest")
                 if done < phase.steps:
                     self.run.set_aside([later.name for later in phases[index + 1 :]])
-                    state = checkpoints.restore_state(like) if done else fresh_state(params)
-                    params = self._train_phase(phase, parallel.replicate(state), done)
-                elif done:
-                    params = checkpoints.restore_params("latest")
+                    state = parallel.replicate(saved or fresh_state(params))
+                    params = self._train_phase(phase, state, done)
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
         if phase.dense and not done:
@@ -80,7 +86,8 @@ class Trainer:
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
         settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
         train_step = make_train_step(self.model, phase.objective, settings.adam_beta2)
-        batches = self._profiled(meter.waiting_for(self._batches(phase, done)))
+        loaded = phase_batches(settings, self.model, phase, done)
+        batches = self._profiled(meter.waiting_for(loaded))
         bar = progress(batches, phase.name, phase.steps, initial=done, unit="step")
         with contextlib.closing(batches), bar:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
@@ -107,12 +114,6 @@ class Trainer:
                 if signal:
                     raise StoppedError(f"Saved step {step} of phase {phase.name}.", signal)
         return state
-
-    def _batches(self, phase: Phase, done: int) -> Batches:
-        settings = self.settings
-        parts = parallel.device_count() * settings.accumulation_steps
-        loader = Loader(phase.split, settings.batch_size, parts, phase.layout(self.model), True)
-        return loader.shuffled((settings.seed, PHASES.index(phase.name)), range(done, phase.steps))
 
     def _profiled(self, batches: Batches) -> Generator[tuple[np.ndarray, Batch], None, None]:
         """Traces `profile_steps` steps, once the first ones have compiled."""
