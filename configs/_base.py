@@ -81,7 +81,7 @@ def with_variants(config: ConfigDict, variants: str, **small: Mapping[str, Any])
     if "small" in names:
         config.model.update(hidden_size=128, mfb_size=256, dropout=0.2)
         config.supervised.update(epochs=6, learning_rate=3e-3, decay_every=4, decay_rate=0.3)
-        config.joint.update(learning_rate=1e-3, decay_every=1, decay_rate=0.3)
+        config.joint.update(learning_rate=3e-3, decay_every=2, decay_rate=0.3)
         config.hast.update(epochs=min(config.hast.epochs, 1), learning_rate=1e-4)
         config.dense.learning_rate = 1e-3
         config.update(small)

@@ -16,5 +16,4 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.reranker = True
     config.supervised.epochs = 7
     config.joint.update(epochs=8, learning_rate=1e-3, decay_every=3, decay_rate=0.5)
-    joint = {"epochs": 3, "learning_rate": 3e-3, "decay_every": 2}
-    return with_variants(config, variant, supervised={"epochs": 2}, joint=joint)
+    return with_variants(config, variant, supervised={"epochs": 2}, joint={"epochs": 3})
