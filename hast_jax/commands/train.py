@@ -10,6 +10,7 @@ from hast_jax import hosts
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
 from hast_jax.data.split import Split
+from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.building import build_model
@@ -39,6 +40,11 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     require_continuable(phases, run)
 
     model = build_model(settings.model, len(vocabulary), settings.data.games)
+    if settings.hast.epochs and not hasattr(model.encoder, "state_after"):
+        raise UserError(
+            f"The encoder {settings.model.encoder} lacks the methods that HAST calls "
+            "(docs/hast.md). Add them, or set hast.epochs=0."
+        )
     first = next(phase for phase in phases if phase.steps)
     if run.checkpoints(first.name).step("latest"):
         example = example_batch(model, first.split)  # The checkpoints will fill these shapes.
