@@ -1,16 +1,13 @@
 """Times preparing, starting and feeding at full size, on generated files. They take 10 GB."""
 
 import argparse
-import itertools
 import json
-import os
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.commands import data_flags, timed
 from benchmarks.full_size_files import write_guesswhat, write_visdial
 from benchmarks.ours import load_splits
 from hast_jax import runtime
@@ -18,29 +15,6 @@ from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.loader import Loader
 from hast_jax.files import local_path
 from hast_jax.models.building import build_model
-
-PROGRAM = [sys.executable, "-m", "hast_jax.main"]
-
-
-def timed(*arguments: object, until: str = "") -> dict[str, float]:
-    """A command to its end, or `until` it says that."""
-    start, command = time.perf_counter(), [*PROGRAM, *map(str, arguments)]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as process:
-        assert process.stderr
-        said = list(
-            itertools.takewhile(lambda line: not until or until not in line, process.stderr)
-        )
-        if until:
-            os.kill(process.pid, 9)
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, -9 * bool(until)):
-        raise RuntimeError("".join(said))
-    return {
-        "seconds": round(time.perf_counter() - start, 1),
-        "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2),
-    }
 
 
 def input_rate(flags: list[str], hast: bool, steps: int = 300) -> int:
@@ -56,12 +30,12 @@ def input_rate(flags: list[str], hast: bool, steps: int = 300) -> int:
 
 
 def measure(scratch: Path) -> dict[str, Any]:
-    def flags(source: str, features: object, *more: str) -> list[str]:
-        keys = [f"source_dir={scratch / source}", f"data_dir={scratch / 'prepared'}", *more]
-        return [f"--config.data.{key}" for key in (*keys, f"features={features}")]
+    def flags(source: str, features: object, **more: object) -> list[str]:
+        folders = {"source_dir": scratch / source, "data_dir": scratch / "prepared"}
+        return data_flags(**folders, features=features, **more)
 
     visdial, games = ("--config", "hacan_hast"), ("--config", "guesswhat_hacan_hast")
-    wide = flags("visdial", scratch / "visdial" / "wide", "skip_missing_images")
+    wide = flags("visdial", scratch / "visdial" / "wide", skip_missing_images=True)
     narrow, run = flags("visdial", scratch / "visdial" / "narrow"), ("--workdir", scratch / "run")
     return {
         "prepare 155,000 games": timed("prepare", *games, *flags("guesswhat", "none")),

@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.full_size_files import write_features, write_guesswhat
 from benchmarks.inputs import REGIONS, WIDTH
 
@@ -32,17 +30,13 @@ def measure(folder: Path, config: list[str], shape: tuple[int, int] | None) -> d
         features, run = Path(scratch, "features.h5"), Path(scratch, "run")
         if shape:
             write_features(features, (max(GAMES.values()), *shape), np.random.default_rng(0))
-        keys = {"source_dir": folder, "data_dir": folder, "features": features if shape else "none"}
-        flags = [f"--config.data.{key}={value}" for key, value in keys.items()]
+        flags = data_flags(
+            source_dir=folder, data_dir=folder, features=features if shape else "none"
+        )
         flags += [f"--config.{phase}.epochs=2" for phase in ("supervised", "hast")]
-        program = [sys.executable, "-m", "hast_jax.main"]
-        subprocess.check_output([*program, "--config", *config, *flags, "--workdir", run])
-        log = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
-        rates = {line["phase"]: line["dialogs_per_second"] for line in log if line["epoch"] == 2}
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.check_output([*program, "evaluate", "--workdir", run, "--split", "test"])
-        return rates | {"evaluate command": GAMES["test"] / (time.perf_counter() - start)}
+        timed("--config", *config, *flags, "--workdir", run)
+        *_, warm = (timed("evaluate", "--workdir", run, "--split", "test") for _ in range(2))
+        return logged_rates(run) | {"evaluate command": GAMES["test"] / warm["seconds"]}
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from benchmarks.worker import serve
 from hast_jax import runtime
 from hast_jax.commands.config_flags import load_settings
-from hast_jax.data.loader import Loader
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.data.vocabulary import Vocabulary
@@ -20,6 +19,7 @@ from hast_jax.models.building import build_model
 from hast_jax.settings import Settings
 from hast_jax.training import parallel
 from hast_jax.training.initialization import initial_params
+from hast_jax.training.loop import phase_batches
 from hast_jax.training.schedule import plan_phases
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
@@ -49,10 +49,9 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
         return evaluate
 
     [phase] = (phase for phase in plan_phases(settings, train) if phase.name == task)
-    loader = Loader(train, settings.batch_size, parallel.device_count(), phase.layout(model))
     train_step = make_train_step(model, phase.objective, settings.adam_beta2)
     state = parallel.replicate(fresh_state(params))
-    batches, steps = loader.in_order(), itertools.count()
+    batches, steps = phase_batches(settings, model, phase), itertools.count()
 
     def step() -> int:
         nonlocal state

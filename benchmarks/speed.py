@@ -7,24 +7,26 @@ turns, so that a change in the machine's speed reaches all of them. Run it on an
 import argparse
 import contextlib
 import json
+import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.inputs import write_random_features, write_starter_dialogs
 from benchmarks.ours import load_splits
 from benchmarks.worker import Worker
 from hast_jax import runtime
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
-from hast_jax.files import local_path
+from hast_jax.data.sources import dialog_files
+from hast_jax.files import local_path, read_json
 
 CONFIG = "hacan_hast"
+FORMS = ("starter", "tuned")
 STARTER_BATCH_SIZES = (8, 32)
 # A phase or "evaluate", then a config and its overrides.
 BESIDE_STARTER = {
@@ -43,24 +45,31 @@ ALONE = {
     "generative, evaluate": ("evaluate", "synergistic_generative"),
 }
 Results = dict[str, dict[str, Any]]
+Command = Sequence[object]
 
 
-def take_turns(commands: dict[str, Sequence[object]], turns: int) -> Results:
-    """Medians over `turns`, after one turn of warming up."""
+def take_turns(commands: dict[str, Command], turns: int) -> Results:
+    """Medians over `turns`. Each timed call follows another of its own process.
+
+    The first call compiles, and one after another process's finds its memory gone.
+    """
     with contextlib.ExitStack() as stack:
-        workers, readings = {}, {}
-        for name, command in commands.items():
-            workers[name] = stack.enter_context(contextlib.closing(Worker(command)))
-            readings[name] = [workers[name].measure()]
+        workers = {
+            name: stack.enter_context(contextlib.closing(Worker(command)))
+            for name, command in commands.items()
+        }
+        readings = {name: [worker.measure()] for name, worker in workers.items()}
         for turn in range(turns):
             for name, worker in workers.items():
+                if len(workers) > 1:
+                    worker.measure()
                 readings[name].append(worker.measure())
                 say(f"{name}, turn {turn + 1}: {readings[name][-1]['seconds']:.2f} s")
     results = {}
-    for name, (first, *timed) in readings.items():
-        rates = [reading["dialogs"] / reading["seconds"] for reading in timed]
+    for name, (first, *later) in readings.items():
+        rates = [reading["dialogs"] / reading["seconds"] for reading in later]
         totals = {
-            key: value for key, value in timed[-1].items() if key not in ("seconds", "dialogs")
+            key: value for key, value in later[-1].items() if key not in ("seconds", "dialogs")
         }
         results[name] = {
             "dialogs_per_second": statistics.median(rates),
@@ -72,39 +81,40 @@ def take_turns(commands: dict[str, Sequence[object]], turns: int) -> Results:
     return results
 
 
-def through_commands(flags: list[str], scratch: Path) -> Results:
-    """What a user sees: `train`'s log after its first line, and `evaluate` from start to end."""
-    with tempfile.TemporaryDirectory(dir=scratch) as run:
-        program = [sys.executable, "-m", "hast_jax.main"]
-        short = ["--config.max_steps=16", "--config.log_every=4"]
-        train = [*program, "--config", CONFIG, "--workdir", run, *flags, *short]
-        subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
-        start = time.perf_counter()
-        output = subprocess.check_output([*program, "evaluate", "--workdir", run])
-        rates = {"evaluate command": json.loads(output)["dialogs"] / (time.perf_counter() - start)}
-        lines = list(map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines()))
-    for phase in ("supervised", "hast"):
-        logged = [line["dialogs_per_second"] for line in lines if line["phase"] == phase]
-        rates[f"train command, {phase}"] = statistics.median(logged[1:])
-    return {name: {"dialogs_per_second": rate} for name, rate in rates.items()}
+def through_commands(flags: list[str], source_dir: Path, scratch: Path) -> Results:
+    """What a user sees: `train`'s log, and the other commands from start to end."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        run, cache = Path(folder, "run"), Path(folder, "compiled")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        train = "--config", CONFIG, *flags, "--config.log_every=3"
+        timed(*train, "--config.max_steps=12", "--workdir", run)
+        results: Results = {
+            f"train command, {phase}": {"dialogs_per_second": rate}
+            for phase, rate in logged_rates(run).items()
+        }
+        compiled = set(cache.iterdir())
+        again = timed(*train, "--config.max_steps=1", "--workdir", Path(folder, "again"))
+        results["second run"] = again | {"compilations": len(set(cache.iterdir()) - compiled)}
+
+        evaluation, output = timed("evaluate", "--workdir", run), run / "evaluation" / "val"
+        rate = read_json(output / "metrics.json")["dialogs"] / evaluation["seconds"]
+        labels = dialog_files(source_dir, "auto", "val")[1][0]
+        return results | {
+            "evaluate command": evaluation | {"dialogs_per_second": rate},
+            "score command": timed("score", "--dialogs", labels, "--ranks", output / "ranks.json"),
+            "help": timed("--help"),
+        }
 
 
 def ratios(results: Results) -> dict[str, float]:
-    rate = {name: result["dialogs_per_second"] for name, result in results.items()}
-    train, evaluate = (
-        max(rate[f"starter {task}, batch {size}"] for size in STARTER_BATCH_SIZES)
-        for task in ("train", "evaluate")
-    )
-    return {
-        "supervised rate / starter's": rate["supervised"] / train,
-        "late fusion rate / starter's": rate["late fusion"] / train,
-        "two-stage rate / starter's": rate["two stages"] / train,
-        "HAST step / supervised step": rate["supervised"] / rate["hast, k = 5"],
-        "exact HAST rate / starter's": rate["hast, k = 99"] / train,
-        "evaluation rate / starter's": rate["evaluate"] / evaluate,
-        "train command rate / starter's": rate["train command, supervised"] / train,
-        "evaluate command rate / starter's": rate["evaluate command"] / evaluate,
-    }
+    def ratio(measure: str, other: str) -> float:
+        return results[measure]["dialogs_per_second"] / results[other]["dialogs_per_second"]
+
+    training = *BESIDE_STARTER, "hast, k = 99", "train command, supervised"
+    ours = {"train": training, "evaluate": ("evaluate", "evaluate command")}
+    pairs = [(name, f"{form} {task}") for task in ours for name in ours[task] for form in FORMS]
+    pairs += [("supervised", "hast, k = 5"), ("train command, supervised", "supervised")]
+    return {f"{measure} / {other}": ratio(measure, other) for measure, other in pairs}
 
 
 def main() -> None:
@@ -121,33 +131,35 @@ def main() -> None:
     runtime.ask_for_huge_pages()  # for the starter's processes too
     runtime.configure()
     write_random_features(arguments.source_dir, scratch / "features")
-    paths = {
-        "source_dir": arguments.source_dir,
-        "features": scratch / "features",
-        "data_dir": scratch,
-    }
-    flags = [f"--config.data.{key}={path}" for key, path in paths.items()]
+    source_dir = arguments.source_dir
+    flags = data_flags(source_dir=source_dir, features=scratch / "features", data_dir=scratch)
     vocabulary, train, val = load_splits(load_settings(CONFIG, flags))
     for task, split in (("train", train), ("evaluate", val)):
-        count = (turns + 1) * max(STARTER_BATCH_SIZES)
+        count = (2 * turns + 1) * max(STARTER_BATCH_SIZES)
         write_starter_dialogs(split, count, len(vocabulary), scratch / f"{task}.npz")
 
-    def ours(task: str, config: str = CONFIG, *more: str) -> list[object]:
+    def ours(task: str, config: str = CONFIG, *more: str) -> Command:
         return [sys.executable, "-m", "benchmarks.ours", task, config, *flags, *more]
 
-    def starter(task: str) -> dict[str, Sequence[object]]:
-        program = [arguments.starter_python, "-m", "benchmarks.starter", task, arguments.starter]
-        return {
-            f"starter {task}, batch {size}": [*program, size, scratch / f"{task}.npz"]
-            for size in STARTER_BATCH_SIZES
-        }
+    def starter(form: str, task: str) -> Command:
+        """At its better batch size."""
+        program = arguments.starter_python, "-m", "benchmarks.starter", form, task
+        rates = {}
+        for size in STARTER_BATCH_SIZES:
+            name = f"{form} {task}, batch {size}"
+            command = *program, arguments.starter, size, scratch / f"{task}.npz"
+            results.update(take_turns({name: command}, 1))
+            rates[command] = results[name]["dialogs_per_second"]
+        return max(rates, key=rates.__getitem__)
 
+    results: Results = {}
     training = {name: ours(*arguments) for name, arguments in BESIDE_STARTER.items()}
-    results = take_turns({**training, **starter("train")}, turns)
-    results |= take_turns({"evaluate": ours("evaluate"), **starter("evaluate")}, turns)
+    for task, own in (("train", training), ("evaluate", {"evaluate": ours("evaluate")})):
+        peers = {f"{form} {task}": starter(form, task) for form in FORMS}
+        results |= take_turns(own | peers, turns)
     for name, measure in ALONE.items():
         results |= take_turns({name: ours(*measure)}, min(turns, 2))
-    results |= through_commands(flags, scratch)
+    results |= through_commands(flags, source_dir, scratch)
     print(json.dumps({"measures": results, "ratios": ratios(results)}, indent=2))
 
 

@@ -1,4 +1,4 @@
-"""The peer's side, run by its own Python: `-m benchmarks.starter TASK CHECKOUT BATCH DIALOGS`.
+"""The peer's side, run by its own Python: `-m benchmarks.starter FORM TASK CHECKOUT BATCH DIALOGS`.
 
 It builds the checkout's late-fusion ranker from the checkout's config, and times it on batches
 that are already in memory, so the starter's own input pipeline costs it nothing.
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import yaml
 
+from benchmarks.tuned_lstm import BucketedLstm
 from benchmarks.worker import serve
 
 
@@ -33,14 +34,27 @@ def _build(checkout: Path, vocabulary_size: int) -> tuple[Any, dict[str, Any]]:
     return importlib.import_module("visdialch.model").EncoderDecoderModel(encoder, decoder), config
 
 
+def _tune(model: Any, batch: dict[str, torch.Tensor]) -> None:
+    encoder, decoder, embed = model.eval().encoder, model.decoder, model.encoder.word_embed
+    with torch.no_grad():
+        before = model(batch)
+        encoder.ques_rnn = BucketedLstm(encoder.ques_rnn.rnn_model, embed, bucket=4)
+        encoder.hist_rnn = BucketedLstm(encoder.hist_rnn.rnn_model, embed, bucket=32)
+        decoder.option_rnn = BucketedLstm(decoder.option_rnn.rnn_model, embed, bucket=1)
+        encoder.word_embed = decoder.word_embed = torch.nn.Identity()
+        torch.testing.assert_close(model(batch), before, atol=1e-4, rtol=1e-4)
+
+
 def main() -> None:
-    task, checkout, batch_size, dialogs_path = sys.argv[1:]
+    form, task, checkout, batch_size, dialogs_path = sys.argv[1:]
     arrays = dict(np.load(dialogs_path))
     model, config = _build(Path(checkout), int(arrays.pop("vocabulary_size")))
     parts = [torch.from_numpy(array).split(int(batch_size)) for array in arrays.values()]
     batches = itertools.cycle(
         dict(zip(arrays, row, strict=True)) for row in zip(*parts, strict=True)
     )
+    if form == "tuned":
+        _tune(model, {key: torch.from_numpy(array[:2]) for key, array in arrays.items()})
     optimizer = torch.optim.Adamax(model.parameters(), lr=config["solver"]["initial_lr"])
     model.train(task == "train")
 

@@ -1,6 +1,6 @@
 """How far a model's scores fall when its history is changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -42,10 +42,14 @@ def true_ranks(dialogs: Sequence[Any], scores: np.ndarray) -> list[np.ndarray]:
 
 
 def run_probes(
-    split: Split, scores: np.ndarray, predict: Callable[[Split], list[np.ndarray]]
+    split: Split,
+    scores: np.ndarray,
+    predict: Callable[[Split], list[np.ndarray]],
+    kinds: Collection[str] = tuple(KINDS),
 ) -> list[Outcome]:
     """For the split's first dialogs, as many as have `scores` [dialogs, T, N]."""
     pairs = [(i, probe) for i, own in enumerate(scores) for probe in probes_of(split, i, own)]
+    pairs = [pair for pair in pairs if pair[1].kind in kinds]
     if not pairs:
         return []
     changed = [probe.dialog for _, probe in pairs]
@@ -58,10 +62,10 @@ def run_probes(
     ]
 
 
-def sensitivity(outcomes: Sequence[Outcome], games: bool) -> dict[str, Any]:
-    """For each kind of probe, MRR or the error rate on the same rounds with and without it."""
+def probe_tallies(outcomes: Sequence[Outcome], kind: str, games: bool) -> tuple[Tally, Tally]:
+    """MRR or the error rate on the same rounds, with the true history and with the probe's."""
 
-    def tally(kind: str, ranks: str) -> Tally:
+    def tally(ranks: str) -> Tally:
         values: dict[int, list[float]] = {}
         for outcome in outcomes:
             if outcome.probe.kind == kind:
@@ -69,9 +73,15 @@ def sensitivity(outcomes: Sequence[Outcome], games: bool) -> dict[str, Any]:
                 values.setdefault(outcome.dialog, []).extend(own > 1 if games else 1 / own)
         return Tally.of(values.values())
 
+    return tally("true_ranks"), tally("probe_ranks")
+
+
+def sensitivity(outcomes: Sequence[Outcome], games: bool) -> dict[str, Any]:
+    """The two `probe_tallies` of each kind of probe, compared."""
     results = {}
     for kind in (kind for kind in KINDS if any(o.probe.kind == kind for o in outcomes)):
-        result = compare([tally(kind, "true_ranks")], [tally(kind, "probe_ranks")])
+        true, changed = probe_tallies(outcomes, kind, games)
+        result = compare([true], [changed])
         results[kind] = {"true": result.pop("a"), "changed": result.pop("b"), **result}
     return results
 

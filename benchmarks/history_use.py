@@ -1,0 +1,52 @@
+"""`python -m benchmarks.history_use RUN OUTPUT`: how a run's final weights use their history.
+
+It keeps each val dialog's figures, where `report` gives means, so that runs can be paired.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from hast_jax import runtime
+from hast_jax.data.split import Split
+from hast_jax.evaluation.metrics import Tally, rank_tallies
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.files import read_json, write_json
+from hast_jax.report.sensitivity import probe_tallies, run_probes, true_ranks
+from hast_jax.training.trained_run import TrainedRun
+
+PROBED_DIALOGS = 500
+KINDS = ("withheld", "tampered")
+
+
+def measure(trained: TrainedRun) -> dict[str, Tally]:
+    """MRR, and the MRR that each kind of probe takes away."""
+
+    def predict(dialogs: Split) -> list[np.ndarray]:
+        predictor = Predictor(trained.model, dialogs, trained.record.settings.eval_batch_size)
+        return predictor.scores(trained.params, trained.reranks)
+
+    val = trained.split("val")
+    scores, dialogs = predict(val)[-1], [val.dialog(index) for index in range(len(val))]
+    tallies = {"mrr": rank_tallies(true_ranks(dialogs, scores))["mrr"]}
+    outcomes = run_probes(val, scores[:PROBED_DIALOGS], predict, KINDS)
+    for kind in KINDS:
+        true, changed = probe_tallies(outcomes, kind, games=False)
+        tallies[kind] = Tally(true.sums - changed.sums, true.counts)
+    return tallies
+
+
+def read_tallies(path: Path) -> dict[str, Tally]:
+    return {name: Tally(*np.array(parts)) for name, parts in read_json(path).items()}
+
+
+def main() -> None:
+    run, output = sys.argv[1:]
+    runtime.configure()
+    tallies = measure(TrainedRun.load(run, kind="latest"))
+    write_json(output, {name: np.array(own).tolist() for name, own in tallies.items()}, indent=None)
+
+
+if __name__ == "__main__":
+    main()

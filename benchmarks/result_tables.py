@@ -1,0 +1,158 @@
+"""The tables of `docs/results.md`, from the trials' folders, with the papers' MRR beside ours."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from benchmarks.history_use import KINDS, read_tallies
+from benchmarks.trial_runs import PROBES_FILE, cpu_minutes
+from benchmarks.trials import HAST_ARMS, SEEDS, SHORT_EPOCHS, TRIALS
+from hast_jax.evaluation.comparison import compare
+from hast_jax.evaluation.metrics import Tally
+from hast_jax.files import read_json
+from hast_jax.training.metrics_log import read_log
+
+Row = Sequence[str]
+
+# A label, a trial, and the paper's val MRR: HAST's Table 4, and Synergistic's Tables 2 and 3.
+MODELS = [
+    ("HACAN", "hacan", "0.639"),
+    ("HACAN with HAST", "hacan_paper_0", "0.645"),
+    ("HCIAE", "hciae", "0.623"),
+    ("HCIAE with HAST", "hciae_paper", "0.624"),
+    ("Late fusion", "late_fusion", ""),
+    ("Synergistic", "synergistic", "0.635", "0.626"),
+    ("Synergistic, generative", "generative", "0.516", "0.490"),
+    ("HACAN with re-ranker and HAST", "hacan_synergistic", "", ""),
+]
+# A label, a trial, the epoch of it that counts, and the paper's val MRR.
+ABLATIONS = {
+    "variants": [
+        ("Without FCA", "without_fca", SHORT_EPOCHS, "0.5837"),
+        ("Without ECA-1", "without_eca", SHORT_EPOCHS, "0.6181"),
+        ("Without ECA-16", "one_head", SHORT_EPOCHS, "0.6285"),
+        ("Without RS", "one_block", SHORT_EPOCHS, "0.6323"),
+        ("HACAN", "hacan", SHORT_EPOCHS, "0.6391"),
+    ],
+    "synergistic": [
+        ("Stage one, τ = 1", "temperature_1", SHORT_EPOCHS, "0.6192"),
+        ("Stage one, τ = 0.5", "temperature_0.5", SHORT_EPOCHS, "0.6251"),
+        ("Stage one, τ = 0.25", "primary", SHORT_EPOCHS, "0.6263"),
+        ("Both stages, M = 10", "pool_10", 1, "0.6231"),
+        ("Both stages, M = 30", "synergistic", 1, "0.6354"),
+    ],
+}
+ARMS = {
+    "HACAN before the phase": ["hacan"],
+    **{
+        label: [f"hacan_{arm}_{seed}" for seed in SEEDS]
+        for label, arm in zip(
+            ("No advantage", "Placebo", "HAST", "HAST renormalised"), HAST_ARMS, strict=True
+        )
+    },
+    "HAST, k = 99": ["hacan_exact"],
+    "HCIAE before the phase": ["hciae"],
+    "HCIAE, no advantage": ["hciae_no_advantage"],
+    "HCIAE, HAST": ["hciae_paper"],
+}
+CONTRASTS = [
+    ("HAST", "No advantage"),
+    ("HAST", "Placebo"),
+    ("Placebo", "No advantage"),
+    ("HAST renormalised", "No advantage"),
+    ("HAST, k = 99", "No advantage"),
+    ("HCIAE, HAST", "HCIAE, no advantage"),
+]
+_HISTORY_COLUMNS = "Lost without history", "Lost to one wrong answer"
+
+
+def tables(workdir: Path) -> dict[str, str]:
+    scores = "MRR", "R@1", "R@5", "R@10", "Mean rank"
+    models = "Model", "Epochs", *scores, "MRR at 3 epochs", "Minutes", "Paper's MRR"
+    return {
+        "models": markdown(models, _model_rows(workdir)),
+        "arms": markdown(("Arm", "MRR", "By seed", *_HISTORY_COLUMNS), _arm_rows(workdir)),
+        "contrasts": markdown(("Difference", "MRR", *_HISTORY_COLUMNS), contrast_rows(workdir)),
+        **{
+            name: markdown(
+                ("Variant", "Epochs", "MRR", "Paper's MRR"), _ablation_rows(workdir, own)
+            )
+            for name, own in ABLATIONS.items()
+        },
+    }
+
+
+def markdown(header: Row, rows: Iterable[Row]) -> str:
+    first, *lines = (f"| {' | '.join(row)} |\n" for row in (header, *rows))
+    return "".join([first, "|---" * len(header) + "|\n", *lines])
+
+
+def contrast_rows(workdir: Path) -> Iterator[Row]:
+    """An arm of one seed is set against the other's run with that seed."""
+    for arm, control in CONTRASTS:
+        treated = _tallies(workdir, ARMS[arm])
+        untreated = _tallies(workdir, ARMS[control][: len(ARMS[arm])])
+        cells = []
+        for measure in ("mrr", *KINDS):
+            result = compare(untreated[measure], treated[measure])
+            low, high = result["interval"]
+            cells.append(f"{100 * result['difference']:+.2f} ({100 * low:+.2f}, {100 * high:+.2f})")
+        yield f"{arm} - {control}", *cells
+
+
+def _model_rows(workdir: Path) -> Iterator[Row]:
+    def scores(metrics: dict[str, Any]) -> list[str]:
+        shares = (f"{metrics[key]:.3f}" for key in ("mrr", "r@1", "r@5", "r@10"))
+        return [*shares, f"{metrics['mean_rank']:.1f}"]
+
+    for label, name, paper, *papers_stage_one in MODELS:
+        metrics = read_json(workdir / name / "evaluation" / "val" / "metrics.json")
+        epochs = _epochs(workdir, name)
+        third = f"{epochs[2].get('val_stage_one_mrr', epochs[2]['val_mrr']):.3f}"
+        minutes = f"{sum(cpu_minutes(workdir / own) for own in _lineage(name)):.0f}"
+        if "stage_one" in metrics:
+            yield label, _schedule(epochs), *scores(metrics), "", minutes, paper
+            first = scores(metrics["stage_one"])
+            yield "&emsp;its stage one", "", *first, third, "", *papers_stage_one
+        else:
+            yield label, _schedule(epochs), *scores(metrics), third, minutes, paper
+
+
+def _ablation_rows(workdir: Path, rows: Iterable[tuple[str, str, int, str]]) -> Iterator[Row]:
+    for label, name, epoch, paper in rows:
+        epochs = _epochs(workdir, name)[: len(_epochs(workdir, TRIALS[name].start)) + epoch]
+        yield label, _schedule(epochs), f"{epochs[-1]['val_mrr']:.4f}", paper
+
+
+def _arm_rows(workdir: Path) -> Iterator[Row]:
+    for label, names in ARMS.items():
+        points = {
+            measure: [100 * run.mean for run in runs]
+            for measure, runs in _tallies(workdir, names).items()
+        }
+        mrr, *losses = (f"{sum(points[key]) / len(names):.2f}" for key in ("mrr", *KINDS))
+        seeds = ", ".join(f"{own:.2f}" for own in points["mrr"] if len(names) > 1)
+        yield label, mrr, seeds, *losses
+
+
+def _tallies(workdir: Path, names: Sequence[str]) -> dict[str, list[Tally]]:
+    runs = [read_tallies(workdir / name / PROBES_FILE) for name in names]
+    return {measure: [run[measure] for run in runs] for measure in runs[0]}
+
+
+def _lineage(name: str) -> list[str]:
+    return [*_lineage(TRIALS[name].start), name] if name else []
+
+
+def _epochs(workdir: Path, name: str) -> list[dict[str, Any]]:
+    """The log's line at the end of each, those of the trial that it starts from included."""
+    lines = (line for own in _lineage(name) for line in read_log(epath.Path(workdir / own)))
+    return [line for line in lines if "val_mrr" in line]
+
+
+def _schedule(epochs: Sequence[dict[str, Any]]) -> str:
+    phases = [line["phase"] for line in epochs]
+    names = {"supervised": "", "joint": " joint", "hast": " HAST"}
+    return " + ".join(f"{phases.count(own)}{names[own]}" for own in names if own in phases)

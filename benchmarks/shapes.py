@@ -1,0 +1,34 @@
+"""Counts the shapes of a whole schedule's batches, each of which costs one compilation.
+
+python -m benchmarks.shapes CONFIG [--config.KEY=VALUE ...]
+"""
+
+import json
+import sys
+
+import jax
+import numpy as np
+
+from benchmarks.ours import load_splits
+from hast_jax import runtime
+from hast_jax.commands.config_flags import load_settings
+from hast_jax.models.building import build_model
+from hast_jax.training.loop import phase_batches
+from hast_jax.training.schedule import plan_phases
+
+
+def main() -> None:
+    runtime.configure()
+    settings = load_settings(sys.argv[1], sys.argv[2:])
+    vocabulary, train, _ = load_splits(settings)
+    model, counts = build_model(settings.model, len(vocabulary), settings.data.games), {}
+    for phase in plan_phases(settings, train):
+        if phase.steps:
+            batches = phase_batches(settings, model, phase)
+            shapes = {tuple(map(np.shape, jax.tree.leaves(batch))) for _, batch in batches}
+            counts[phase.name] = {"steps": phase.steps, "shapes": len(shapes)}
+    print(json.dumps(counts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Trains trials side by side, each in a folder where a second call goes on."""
+
+import concurrent.futures
+import os
+import queue
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from benchmarks.trials import Trial
+from hast_jax.console import say
+
+PROBES_FILE = "history_use.json"
+
+
+def cpu_minutes(folder: Path) -> float:
+    """Of all attempts at the training command, its compiling and evaluations included."""
+    return sum(map(float, _ledger(folder).read_text().split())) / 60
+
+
+def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jobs: int) -> None:
+    """`jobs` at a time, each on cores of its own. `flags` go to every `train`."""
+    idle: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
+    for job in range(jobs):
+        idle.put(sorted(os.sched_getaffinity(0))[job::jobs])
+
+    def run(name: str, trial: Trial) -> None:
+        if trial.start in runs:
+            runs[trial.start].result()
+        cores = idle.get()
+        try:
+            os.sched_setaffinity(0, cores)  # This thread's, and so its children's.
+            _complete(workdir / name, trial, flags)
+        finally:
+            idle.put(cores)
+
+    workdir.mkdir(parents=True, exist_ok=True)
+    runs: dict[str, concurrent.futures.Future[None]] = {}
+    pool = concurrent.futures.ThreadPoolExecutor(jobs)
+    try:
+        for name, trial in trials.items():
+            runs[name] = pool.submit(run, name, trial)
+        for finished in concurrent.futures.as_completed(runs.values()):
+            finished.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
+    if not (folder / "evaluation" / "val" / "metrics.json").exists():
+        say(f"Training {folder}")
+        start = [f"init_from={folder.with_name(trial.start)}"] if trial.start else []
+        overrides = [f"--config.{override}" for override in (*trial.overrides, *start)]
+        config = f"--config={trial.config}:small", f"--workdir={folder}"
+        _run_module(folder, "hast_jax.main", *config, *overrides, *flags, timed=True)
+    if trial.probed and not (folder / PROBES_FILE).exists():
+        _run_module(folder, "benchmarks.history_use", str(folder), str(folder / PROBES_FILE))
+
+
+def _run_module(folder: Path, *arguments: str, timed: bool = False) -> None:
+    with open(f"{folder}.log", "a") as log:
+        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=log, stderr=log)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if timed:
+        with _ledger(folder).open("a") as ledger:
+            print(usage.ru_utime + usage.ru_stime, file=ledger)
+    if process.returncode:
+        raise SystemExit(f"{folder.name} stopped; see {log.name}. The same command goes on.")
+
+
+def _ledger(folder: Path) -> Path:
+    return Path(f"{folder}.seconds")

@@ -1,0 +1,34 @@
+"""Real dialogs in other numbers and with longer answers, and random features for them."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.full_size_files import write_features
+from hast_jax.data.sources import dialog_files
+from hast_jax.files import read_json, write_json
+
+
+def write_variant(
+    sample: Path,
+    folder: Path,
+    counts: Mapping[str, int],
+    features: tuple[int, int],
+    joined_answers: int = 1,
+) -> None:
+    """Each split is the sample's first train dialogs, repeated under new ids if it has too few."""
+    rng, data = np.random.default_rng(0), read_json(dialog_files(sample, "auto", "train")[1][0])
+    questions, answers, dialogs = (data["data"][key] for key in ("questions", "answers", "dialogs"))
+    endings = rng.integers(len(answers), size=(len(answers), joined_answers - 1)).tolist()
+    answers = [
+        " ".join([text, *(answers[other] for other in others)])
+        for text, others in zip(answers, endings, strict=True)
+    ]
+    for split, count in counts.items():
+        numbered = zip(range(count), itertools.cycle(dialogs))
+        own = [dialog | {"image_id": image_id} for image_id, dialog in numbered]
+        content = {"questions": questions, "answers": answers, "dialogs": own}
+        write_json(folder / f"visdial_1.0_{split}.json", {"data": content}, indent=None)
+        write_features(folder / f"{split}.h5", (count, *features), rng)
