@@ -1,4 +1,4 @@
-"""`python -m benchmarks.history_use RUN OUTPUT`: how a run's final weights use their history.
+"""`python -m benchmarks.history_use RUN best|latest OUTPUT`: how a run uses its history.
 
 It keeps each val dialog's figures, where `report` gives means, so that runs can be paired.
 """
@@ -42,9 +42,9 @@ def read_tallies(path: Path) -> dict[str, Tally]:
 
 
 def main() -> None:
-    run, output = sys.argv[1:]
+    run, kind, output = sys.argv[1:]
     runtime.configure()
-    tallies = measure(TrainedRun.load(run, kind="latest"))
+    tallies = measure(TrainedRun.load(run, kind=kind))
     write_json(output, {name: np.array(own).tolist() for name, own in tallies.items()}, indent=None)
 
 

@@ -36,10 +36,12 @@ ABLATIONS = {
         ("Without RS", "one_block", SHORT_EPOCHS, "0.6323"),
         ("HACAN", "hacan", SHORT_EPOCHS, "0.6391"),
     ],
-    "synergistic": [
+    "temperatures": [
         ("Stage one, τ = 1", "temperature_1", SHORT_EPOCHS, "0.6192"),
         ("Stage one, τ = 0.5", "temperature_0.5", SHORT_EPOCHS, "0.6251"),
         ("Stage one, τ = 0.25", "primary", SHORT_EPOCHS, "0.6263"),
+    ],
+    "pools": [
         ("Both stages, M = 10", "pool_10", 1, "0.6231"),
         ("Both stages, M = 30", "synergistic", 1, "0.6354"),
     ],

@@ -94,15 +94,18 @@ def through_commands(flags: list[str], source_dir: Path, scratch: Path) -> Resul
         }
         compiled = set(cache.iterdir())
         again = timed(*train, "--config.max_steps=1", "--workdir", Path(folder, "again"))
-        results["second run"] = again | {"compilations": len(set(cache.iterdir()) - compiled)}
+        results["second run"] = again | {
+            "compilations over 1 s": len(set(cache.iterdir()) - compiled)
+        }
 
         evaluation, output = timed("evaluate", "--workdir", run), run / "evaluation" / "val"
         rate = read_json(output / "metrics.json")["dialogs"] / evaluation["seconds"]
         labels = dialog_files(source_dir, "auto", "val")[1][0]
+        score = "score", "--dialogs", labels, "--ranks", output / "ranks.json"
         return results | {
             "evaluate command": evaluation | {"dialogs_per_second": rate},
-            "score command": timed("score", "--dialogs", labels, "--ranks", output / "ranks.json"),
-            "help": timed("--help"),
+            "score command": {"seconds": timed(*score)["seconds"]},
+            "help": {"seconds": timed("--help")["seconds"]},
         }
 
 

@@ -1,6 +1,7 @@
 """Trains trials side by side, each in a folder where a second call goes on."""
 
 import concurrent.futures
+import dataclasses
 import os
 import queue
 import subprocess
@@ -9,7 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.trials import Trial
+from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
+from hast_jax.files import read_json, write_json
 
 PROBES_FILE = "history_use.json"
 
@@ -35,7 +38,8 @@ def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jo
         finally:
             idle.put(cores)
 
-    workdir.mkdir(parents=True, exist_ok=True)
+    for name, trial in trials.items():
+        _require_unchanged(workdir / name, trial, flags)
     runs: dict[str, concurrent.futures.Future[None]] = {}
     pool = concurrent.futures.ThreadPoolExecutor(jobs)
     try:
@@ -50,12 +54,23 @@ def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jo
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     if not (folder / "evaluation" / "val" / "metrics.json").exists():
         say(f"Training {folder}")
-        start = [f"init_from={folder.with_name(trial.start)}"] if trial.start else []
-        overrides = [f"--config.{override}" for override in (*trial.overrides, *start)]
-        config = f"--config={trial.config}:small", f"--workdir={folder}"
-        _run_module(folder, "hast_jax.main", *config, *overrides, *flags, timed=True)
+        config, overrides = trial.arguments()
+        start = [f"--config.init_from={folder.with_name(trial.start)}"] if trial.start else []
+        train = f"--config={config}", f"--workdir={folder}", *overrides, *start, *flags
+        _run_module(folder, "hast_jax.main", *train, timed=True)
     if trial.probed and not (folder / PROBES_FILE).exists():
-        _run_module(folder, "benchmarks.history_use", str(folder), str(folder / PROBES_FILE))
+        kind = "latest" if trial.start else "best"  # Others start from the best.
+        _run_module(folder, "benchmarks.history_use", str(folder), kind, str(folder / PROBES_FILE))
+
+
+def _require_unchanged(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
+    """A finished run is not started again, so `train` has no chance to refuse it."""
+    config, overrides = trial.arguments()
+    settings = dataclasses.asdict(load_settings(config, [*overrides, *flags]))
+    record = Path(f"{folder}.json")
+    if folder.exists() and record.exists() and read_json(record) != settings:
+        raise SystemExit(f"{folder} was trained with other settings. Use a new --workdir.")
+    write_json(record, settings)
 
 
 def _run_module(folder: Path, *arguments: str, timed: bool = False) -> None:

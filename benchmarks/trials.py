@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 SEEDS = (0, 1, 2)
 SHORT_EPOCHS = 2
+_STAGE_ONE = "model.reranker=False", "joint.epochs=0", "hast.epochs=0"
 
 
 class Trial(NamedTuple):
@@ -12,14 +13,16 @@ class Trial(NamedTuple):
     start: str = ""  # the trial whose weights it goes on from
     probed: bool = False  # whether its use of the history is measured
 
+    def arguments(self) -> tuple[str, list[str]]:
+        return f"{self.config}:small", [f"--config.{override}" for override in self.overrides]
+
 
 def _after(start: str, config: str, *overrides: str, probed: bool = False) -> Trial:
     return Trial(config, ("supervised.epochs=0", *overrides), start, probed)
 
 
 def _short(config: str, *overrides: str) -> Trial:
-    epochs = f"supervised.epochs={SHORT_EPOCHS}", "joint.epochs=0", "hast.epochs=0"
-    return Trial(config, (*epochs, *overrides))
+    return Trial(config, (f"supervised.epochs={SHORT_EPOCHS}", *_STAGE_ONE, *overrides))
 
 
 HAST_ARMS = {
@@ -46,7 +49,7 @@ TRIALS = {
     "without_eca": _short("hacan_hast", "model.blocks=1", "model.eca_heads=0"),
     "one_head": _short("hacan_hast", "model.blocks=1", "model.eca_heads=1"),
     "one_block": _short("hacan_hast", "model.blocks=1"),
-    "primary": Trial("synergistic", ("joint.epochs=0",)),
+    "primary": Trial("synergistic", _STAGE_ONE),
     "temperature_1": _short("synergistic", "model.temperature=1.0"),
     "temperature_0.5": _short("synergistic", "model.temperature=0.5"),
     "synergistic": _after("primary", "synergistic"),

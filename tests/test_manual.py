@@ -13,7 +13,7 @@ RECORDER = """hast-jax() { printf '%q ' "$@"; echo; }\n"""
 
 def test_the_papers_tables_get_the_settings_that_their_rows_name(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "reproducing.md").read_text()
-    script = RECORDER + "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    script = RECORDER + "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL))
     called = subprocess.check_output(["bash", "-euc", script], cwd=tmp_path, text=True)
     commands = [flags.parse(shlex.split(line), "") for line in called.splitlines()]
     runs = {

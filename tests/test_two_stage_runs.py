@@ -94,6 +94,19 @@ def test_generate_writes_answers_best_first(cli, generative_run, finished_run, t
     assert "model.decoder=generative" in cli.error("generate", "--workdir", finished_run)
 
 
+def test_a_joint_phase_adds_a_reranker_to_a_run_without_one(
+    cli, finished_run, source_dir, tmp_path
+):
+    recipe = f"init_from={finished_run}", "model.reranker=True", "supervised.epochs=0"
+    assert "model.reranker is False there" in cli.error(*training(tmp_path, source_dir, *recipe))
+
+    recipe += "joint.epochs=1", "joint.learning_rate=0", "hast.epochs=0", "max_steps=1"
+    both = cli.result(*training(tmp_path, source_dir, *recipe))
+    before = read(finished_run / "evaluation" / "val" / "metrics.json")
+    assert both["stage_one"]["mrr"] == pytest.approx(before["mrr"])
+    assert both["mrr"] != both["stage_one"]["mrr"]
+
+
 def test_dense_fine_tuning_holds_out_a_part_and_marks_the_other(
     cli, finished_run, source_dir, tmp_path
 ):

@@ -63,5 +63,6 @@ class ElementwiseAttention(nn.Module):
         shift = guide(jnp.concatenate(guidances, axis=-1))
         # scale * feature + shift as a product; else XLA computes both again for every head.
         weights = jnp.stack([scale, jnp.ones_like(scale)], axis=1)
-        heads = jnp.tanh(weights @ jnp.stack([feature.ravel(), shift.ravel()]))
+        terms = jnp.stack([feature.ravel(), shift.ravel()])
+        heads = jnp.tanh(jnp.matmul(weights, terms, precision="highest"))
         return jax.nn.sigmoid(mix @ heads).reshape(feature.shape) * feature

@@ -41,12 +41,20 @@ def initial_params(
     model: Network, settings: Settings, vocabulary: Vocabulary, split: Split
 ) -> Params:
     """Those of `init_from`, or random ones with GloVe's vectors where it has them."""
+
+    def random_params() -> Params:
+        key, example = jax.random.key(settings.seed), example_batch(model, split)
+        return jax.tree.map(np.array, jax.jit(model.init)(key, example)["params"])
+
     if settings.init_from:
         if settings.data.glove:
             say("The embeddings come from init_from, so data.glove is not read.")
-        return RunFolder(settings.init_from).weights()[0]
-    key, example = jax.random.key(settings.seed), example_batch(model, split)
-    params = jax.tree.map(np.array, jax.jit(model.init)(key, example)["params"])
+        params = RunFolder(settings.init_from).weights()[0]
+        if settings.model.reranker and "reranker" not in params:
+            say("init_from has no re-ranker, so that starts from random weights.")
+            return {**params, "reranker": random_params()["reranker"]}
+        return params
+    params = random_params()
     if settings.data.glove:
         vectors = read_glove(
             local_path(settings.data.glove), vocabulary, settings.model.embedding_size
@@ -59,6 +67,7 @@ def initial_params(
 
 def require_same_model(source: RunRecord, settings: Settings, features: FeatureKind) -> None:
     theirs, ours = dataclasses.asdict(source.settings.model), dataclasses.asdict(settings.model)
+    theirs["reranker"] |= ours["reranker"] and settings.joint.epochs > 0  # That phase can add one.
     differences = [
         f"model.{key} is {theirs[key]} there and {ours[key]} here"
         for key in ours
