@@ -1,8 +1,9 @@
-"""Counts the shapes of a whole schedule's batches, each of which costs one compilation.
+"""Prints each phase's steps by the shape of their batch. A shape costs one compilation.
 
 python -m benchmarks.shapes CONFIG [--config.KEY=VALUE ...]
 """
 
+import collections
 import json
 import sys
 
@@ -25,8 +26,8 @@ def main() -> None:
     for phase in plan_phases(settings, train):
         if phase.steps:
             batches = phase_batches(settings, model, phase)
-            shapes = {tuple(map(np.shape, jax.tree.leaves(batch))) for _, batch in batches}
-            counts[phase.name] = {"steps": phase.steps, "shapes": len(shapes)}
+            shapes = (tuple(map(np.shape, jax.tree.leaves(batch))) for _, batch in batches)
+            counts[phase.name] = sorted(collections.Counter(shapes).values(), reverse=True)
     print(json.dumps(counts))
 
 
