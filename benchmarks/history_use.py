@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hast_jax import runtime
-from hast_jax.data.split import Split
 from hast_jax.evaluation.metrics import Tally, rank_tallies
-from hast_jax.evaluation.predictor import Predictor
 from hast_jax.files import read_json, write_json
 from hast_jax.report.sensitivity import probe_tallies, run_probes, true_ranks
 from hast_jax.training.trained_run import TrainedRun
@@ -22,15 +20,10 @@ KINDS = ("withheld", "tampered")
 
 def measure(trained: TrainedRun) -> dict[str, Tally]:
     """MRR, and the MRR that each kind of probe takes away."""
-
-    def predict(dialogs: Split) -> list[np.ndarray]:
-        predictor = Predictor(trained.model, dialogs, trained.record.settings.eval_batch_size)
-        return predictor.scores(trained.params, trained.reranks)
-
     val = trained.split("val")
-    scores, dialogs = predict(val)[-1], [val.dialog(index) for index in range(len(val))]
+    scores, dialogs = trained.scores(val)[-1], [val.dialog(index) for index in range(len(val))]
     tallies = {"mrr": rank_tallies(true_ranks(dialogs, scores))["mrr"]}
-    outcomes = run_probes(val, scores[:PROBED_DIALOGS], predict, KINDS)
+    outcomes = run_probes(val, scores[:PROBED_DIALOGS], trained.scores, KINDS)
     for kind in KINDS:
         true, changed = probe_tallies(outcomes, kind, games=False)
         tallies[kind] = Tally(true.sums - changed.sums, true.counts)

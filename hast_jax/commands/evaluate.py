@@ -9,7 +9,6 @@ from hast_jax.commands.run_flags import data_choice, data_labels, load_run, outp
 from hast_jax.console import say
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.tfds_builders.origins import short_digest
 from hast_jax.training.trained_run import TrainedRun
@@ -42,8 +41,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _scores(member: TrainedRun, split: Split, withhold: str) -> list[np.ndarray]:
     say(f"Evaluating {member.path / member.checkpoint['checkpoint']}")
-    predictor = Predictor(member.model, split, member.record.settings.eval_batch_size, withhold)
-    return predictor.scores(member.params, member.reranks)
+    return member.scores(split, withhold)
 
 
 def _same_dialogs(first: Split, other: Split) -> bool:

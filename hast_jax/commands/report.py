@@ -11,7 +11,6 @@ from hast_jax.commands.run_flags import data_choice, load_run
 from hast_jax.console import say
 from hast_jax.data.split import Split
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.extraction.photos import PhotoFile, flickr_split, open_photos
 from hast_jax.files import local_path, write_text
@@ -79,12 +78,8 @@ def _measure(
     split = split.subset(order[: arguments.limit or scored])
     tampered = min(max(arguments.tampered or tampered, arguments.samples), len(split))
 
-    def predict(dialogs: Split) -> list[np.ndarray]:
-        predictor = Predictor(trained.model, dialogs, settings.eval_batch_size)
-        return predictor.scores(trained.params, trained.reranks)
-
-    stages, dialogs = predict(split), [split.dialog(index) for index in range(len(split))]
-    outcomes = sensitivity.run_probes(split, stages[-1][:tampered], predict)
+    stages, dialogs = trained.scores(split), [split.dialog(index) for index in range(len(split))]
+    outcomes = sensitivity.run_probes(split, stages[-1][:tampered], trained.scores)
     figures = {
         "metrics": Scorecard(split, trained.record.trained_dialogs).fill(stages)[0],
         "by": breakdown.breakdowns(split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])),

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from typing import Any, NamedTuple
 
+import numpy as np
 from etils import epath
 
 from hast_jax import hosts
@@ -11,6 +12,7 @@ from hast_jax.data import catalogue
 from hast_jax.data.preparation import prepare_split
 from hast_jax.data.split import Split, training_splits
 from hast_jax.errors import UserError
+from hast_jax.evaluation.predictor import Predictor
 from hast_jax.models.building import build_model
 from hast_jax.models.network import Network, Params
 from hast_jax.settings import DataSettings
@@ -56,6 +58,11 @@ class TrainedRun:
     @property
     def reranks(self) -> bool:
         return reranks(self.record.settings, self.checkpoint["phase"])
+
+    def scores(self, split: Split, withhold: str = "") -> list[np.ndarray]:
+        """Those after each stage that the checkpoint has trained."""
+        predictor = Predictor(self.model, split, self.record.settings.eval_batch_size, withhold)
+        return predictor.scores(self.params, self.reranks)
 
     def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
         """Refuses data that would give a wrong score."""
