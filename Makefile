@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# PYTHON names an interpreter. Without it, launch/find_python.sh finds or fetches the right one.
+PYTHON ?=
 VENV ?= .venv
 HAST_JAX = $(VENV)/bin/python -m hast_jax.main
 
@@ -6,8 +7,12 @@ HAST_JAX = $(VENV)/bin/python -m hast_jax.main
 
 install: $(VENV)/installed
 
-$(VENV)/installed: setup.cfg constraints.txt
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/installed: .python-version setup.cfg constraints.txt
+	@# An environment of another Python is emptied, since venv would keep its interpreter.
+	@python=$$(bash launch/find_python.sh '$(PYTHON)') && \
+	if [ -f $(VENV)/pyvenv.cfg ] && ! [ -x $(VENV)/bin/python$$(cat .python-version) ]; then \
+	  echo "$(VENV) has another Python, so it is made anew." && "$$python" -m venv --clear $(VENV); \
+	else "$$python" -m venv $(VENV); fi
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def load(
     workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
-) -> "Model":
+) -> Model:
     """The model of a run folder, by default its last phase's best; see `docs/api.md`."""
     from hast_jax.interactive.model import Model  # Late, so that `--help` starts without JAX.
 

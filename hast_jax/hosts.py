@@ -2,15 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from hast_jax.errors import UserError
-
-Tree = TypeVar("Tree")
 
 # Hosts agree on this many steps at once, since each exchange waits for the devices.
 STEPS_PER_AGREEMENT = 8
@@ -52,7 +49,7 @@ def is_lead() -> bool:
     return index() == 0
 
 
-def gather(tree: Tree) -> Tree:
+def gather[Tree](tree: Tree) -> Tree:
     """Every host's arrays, joined along their first axis."""
     tree = jax.device_get(tree)
     return multihost_utils.process_allgather(tree, tiled=True) if count() > 1 else tree

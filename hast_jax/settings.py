@@ -4,11 +4,9 @@ import dataclasses
 import difflib
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from hast_jax.errors import UserError
-
-Section = TypeVar("Section")
 
 PHASES = ("supervised", "joint", "hast", "dense")
 VERSIONS = ("1.0", "0.9", "own")
@@ -131,7 +129,7 @@ class Settings:
     dense: PhaseSettings
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
+    def from_dict(cls, values: Mapping[str, Any]) -> Settings:
         settings = _narrow(cls, values, prefix="")
         for reason in _conflicts(settings):
             raise UserError(reason)
@@ -193,7 +191,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _narrow(section: type[Section], values: Mapping[str, Any], prefix: str) -> Section:
+def _narrow[Section](section: type[Section], values: Mapping[str, Any], prefix: str) -> Section:
     fields = {field.name: field for field in dataclasses.fields(section)}  # type: ignore[arg-type]
     for name in values.keys() - fields.keys():
         raise unknown_key(prefix + name, [prefix + known for known in fields])

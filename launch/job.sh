@@ -5,7 +5,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/vm.sh"
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-uploaded=(README.md constraints.txt pyproject.toml setup.cfg hast_jax configs tfds_builders)
+uploaded=(.python-version README.md constraints.txt pyproject.toml setup.cfg)
+uploaded+=(hast_jax configs tfds_builders)
 
 # Packs the package's tracked files, as they are now, into the folder $upload.
 pack_code() {

@@ -29,7 +29,11 @@ setup() {
   rm -rf .installed hast_jax configs tfds_builders
   tar -xzf "$archive"
   [[ -x .uv/bin/uv ]] || python3 -m pip install --quiet --upgrade --target .uv "uv==$uv_version"
-  [[ -x .venv/bin/python ]] || .uv/bin/uv venv --no-project --clear --python 3.12 .venv
+  local version
+  version=$(<.python-version)
+  [[ -x .venv/bin/python$version ]] ||
+    .uv/bin/uv venv --no-project --clear --python "$version" .venv ||
+    die "uv cannot download Python $version. Install it on this worker, and repeat the setup."
   .uv/bin/uv pip install --quiet --python .venv/bin/python --constraints constraints.txt \
     --editable '.[tpu]'
   touch .installed

@@ -42,6 +42,7 @@ def make_checkout(folder):
     for name in ("setup.cfg", "constraints.txt", "hast_jax/main.py", "configs/demo.py", "data/a"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(name)
+    shutil.copy(LAUNCH.parent / ".python-version", folder)
     (folder / "hast_jax/configs").symlink_to("../configs")
     for command in (["init", "--quiet"], ["add", "."]):
         subprocess.run([shutil.which("git"), *command], cwd=folder, env={}, check=True)

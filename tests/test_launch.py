@@ -133,13 +133,13 @@ def test_setup_uploads_only_tracked_code_and_keeps_runs(box):
 
     assert "configs/renamed.py" in box.run("tpu.sh setup vm")
     made_there = {".installed", ".job", ".lock", ".uv", ".venv", "a_run"}
-    uploaded = {"setup.cfg", "constraints.txt", "hast_jax"}
+    uploaded = {".python-version", "setup.cfg", "constraints.txt", "hast_jax"}
     assert {path.name for path in remote.iterdir()} == made_there | uploaded
     assert not (remote / ".venv/a").exists() and not list((box.root / "tmp").iterdir())
     assert (remote / "hast_jax/main.py").read_text() == "new"
     assert (remote / "hast_jax/configs").is_symlink()
     installs = (box.home() / "uv_calls").read_text()
-    assert "--python 3.12" in installs and "constraints.txt --editable .[tpu]" in installs
+    assert "--python 3.14" in installs and "constraints.txt --editable .[tpu]" in installs
 
 
 def test_a_job_on_a_pod_from_start_to_stop(box):

@@ -52,9 +52,11 @@ def test_the_manuals_encoder_gets_the_loss_of_algorithm_1():
             said = questions[None], np.array([[turn.answer for turn in dialog.rounds]])
             return np.einsum("td,tnd->tn", forward(said)[1][0], model.bag(options))
 
-    dialog = Dialog(None, [], list(map(Round, questions, inputs[1][0], options, targets)))
+    dialog = Dialog(
+        None, [], list(map(Round, questions, inputs[1][0], options, targets, strict=True))
+    )
     means = np.array(reference.advantages(Rebuilt(), dialog, 5, renormalize=False))
-    losses = list(map(reference.n_pair_loss, Rebuilt().scores(dialog), targets))
+    losses = list(map(reference.n_pair_loss, Rebuilt().scores(dialog), targets, strict=True))
     batch = inputs, options[None], targets[None]
     loss, gradients = jax.jit(jax.value_and_grad(names["hast_loss"]))(variables["params"], *batch)
     assert loss == pytest.approx(np.mean((1 + means) * losses), abs=1e-5)

@@ -25,7 +25,7 @@ class FeatureKind(NamedTuple):
     width: int = 0
     backbone: str = ""  # with its weights' digest, where `extract` made them
 
-    def require(self, wanted: "FeatureKind", path: object, whose: str) -> None:
+    def require(self, wanted: FeatureKind, path: object, whose: str) -> None:
         if self != wanted:
             raise UserError(
                 f"The features in {path} are {self}, but {whose} are {wanted}. "

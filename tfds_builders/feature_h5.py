@@ -24,7 +24,7 @@ _ID_NAMES = ("image_id", "image_ids", "idx2img")
 
 class H5File(FeatureFile):
     @classmethod
-    def open(cls, path: Path) -> "H5File":
+    def open(cls, path: Path) -> H5File:
         """Checks the layout, reading no features."""
         with _opened(path) as file:
             regions, width = _regions_and_width(_dataset(file, "features").shape)

@@ -27,7 +27,7 @@ class _Row(NamedTuple):
     features: bytes
 
     @classmethod
-    def parse(cls, line: bytes) -> "_Row":
+    def parse(cls, line: bytes) -> _Row:
         fields = line.split(b"\t")
         if len(fields) not in (6, 10):
             raise UserError(_CUT_OFF.format(f"it has {len(fields)} fields, not 6 or 10"))
@@ -62,7 +62,7 @@ class TsvFile(FeatureFile):
     offsets: np.ndarray
 
     @classmethod
-    def open(cls, path: Path, data_dir: Path) -> "TsvFile":
+    def open(cls, path: Path, data_dir: Path) -> TsvFile:
         """Reads the file through once, and remembers where its images are."""
         numbers, offsets, ids, counts, widths = np.array(remembered(_index, path, data_dir)).T
         with located(path):

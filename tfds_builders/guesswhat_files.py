@@ -112,7 +112,7 @@ def _box(item: dict[str, Any]) -> list[float]:
     values = typed_field(item, "bbox", list)
     try:
         box = [float(value) for value in values]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         box = []
     if len(box) != 4 or not math.hypot(*box) < 2**31 or min(box[2:]) < 0:
         raise UserError(f'"bbox" must be x, y, width and height in pixels, not {values!r:.60}.')

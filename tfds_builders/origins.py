@@ -22,7 +22,7 @@ class Origin:
     digests: Sequence[str]
 
     @classmethod
-    def of(cls, files: Sequence[Path], data_dir: Path) -> "Origin":
+    def of(cls, files: Sequence[Path], data_dir: Path) -> Origin:
         return cls(list(map(str, files)), [remembered(_sha256, path, data_dir) for path in files])
 
     @property

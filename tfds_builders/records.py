@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from hast_jax.files import read_json
 
 NONE = -1  # in place of an index: no answer, no option, no target
 
-Value = TypeVar("Value")
 
 _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
@@ -41,7 +40,7 @@ def field(record: Any, key: str) -> Any:
     return record[key]
 
 
-def typed_field(record: Any, key: str, kind: type[Value]) -> Value:
+def typed_field[Value](record: Any, key: str, kind: type[Value]) -> Value:
     value = field(record, key)
     if not isinstance(value, kind):
         raise UserError(f'"{key}" must be {_KIND_NAMES[kind]}.')
@@ -69,7 +68,7 @@ def as_numbers(values: Any) -> np.ndarray | None:
     """A list of numbers, or of their spellings, as a vector; None for anything else."""
     try:
         numbers = np.asarray(values, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return numbers if numbers.ndim == 1 and len(numbers) and np.isfinite(numbers).all() else None
 

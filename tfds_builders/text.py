@@ -55,7 +55,7 @@ class TokenizedPool(NamedTuple):
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, sentences: Iterable[list[str]], words: dict[str, int]) -> "TokenizedPool":
+    def of(cls, sentences: Iterable[list[str]], words: dict[str, int]) -> TokenizedPool:
         """Numbers the sentences' words by `words`, adding those that it lacks."""
         tokens: list[int] = []
         offsets = [0]

@@ -155,7 +155,7 @@ def _dialog(record: Any, question_count: int, answer_count: int) -> Dialog:
             if index < len(rounds) - 1 or turn.get("answer") is not None:
                 answers[index] = whole_number(turn, "answer", below=answer_count)
             option_lists.append(_options(turn, answer_count))
-            targets[index] = _target(turn, option_lists[-1], answers[index])
+            targets[index] = _target(turn, option_lists[-1], int(answers[index]))
     options = np.full((len(rounds), max(map(len, option_lists))), NONE, np.int32)
     for row, option_list in zip(options, option_lists, strict=True):
         row[: len(option_list)] = option_list

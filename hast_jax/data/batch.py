@@ -65,13 +65,13 @@ class Answers(NamedTuple):
     positions: Array  # [words] where the flattened `plan.paths` holds a word; then out of range
 
     @classmethod
-    def of(cls, plan: Plan) -> "Answers":
+    def of(cls, plan: Plan) -> Answers:
         return cls(plan, np.flatnonzero(plan.mask).astype(np.int32))
 
     def sizes(self) -> AnswerSizes:
         return AnswerSizes(self.plan.sizes(), len(self.plan.paths), len(self.positions))
 
-    def padded(self, sizes: AnswerSizes) -> "Answers":
+    def padded(self, sizes: AnswerSizes) -> Answers:
         plan = self.plan.padded(sizes.plan)
         paths = pad_rows(plan.paths, sizes.sentences)
         positions = pad_rows(self.positions, sizes.positions, fill=paths.size)
@@ -106,7 +106,7 @@ class Batch(NamedTuple):
     def sizes(self) -> list[Any]:
         return sizes_of(self)
 
-    def padded(self, sizes: list[Any]) -> "Batch":
+    def padded(self, sizes: list[Any]) -> Batch:
         return padded_to(self, sizes)
 
 

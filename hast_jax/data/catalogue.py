@@ -26,7 +26,7 @@ class SplitOrigin:
     features_place: str  # the file, folder or pattern that named them
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "SplitOrigin":
+    def from_dict(cls, values: Mapping[str, Any]) -> SplitOrigin:
         features = Origin(**values["features"]) if values["features"] else None
         return cls(**{**values, "dialogs": Origin(**values["dialogs"]), "features": features})
 

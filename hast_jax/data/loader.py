@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import grain
 import jax
@@ -16,7 +16,6 @@ from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
 
-Tree = TypeVar("Tree")
 Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 
 SAMPLED_BATCHES = 16
@@ -97,7 +96,7 @@ class Loader:
     def _agreed(self, loaded: Iterator[_Loaded]) -> Batches:
         """Every host takes the largest class that any needs. With unequal shapes they hang."""
         at_once = hosts.STEPS_PER_AGREEMENT if hosts.count() > 1 else 1
-        while block := list(itertools.islice(loaded, at_once)):
+        for block in itertools.batched(loaded, at_once, strict=False):
             classes = hosts.highest([step.size_class for step in block])
             for (indices, parts, own, batch), agreed in zip(block, classes, strict=True):
                 yield indices, batch if agreed == own else self._padded(indices, parts, agreed)
@@ -119,7 +118,7 @@ class Loader:
         return SizeClasses([batch.sizes() for batch in batches])
 
 
-def stack(trees: Sequence[Tree]) -> Tree:
+def stack[Tree](trees: Sequence[Tree]) -> Tree:
     if len(trees) == 1:  # Saves a copy of the features.
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], trees[0])
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

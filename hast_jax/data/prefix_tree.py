@@ -25,7 +25,7 @@ class Chunks(NamedTuple):
     parent: Array  # [chunks, width] row of the prefix that the node extends
     used: Array  # [] chunks that hold nodes; the device skips the others
 
-    def padded(self, chunks: int) -> "Chunks":
+    def padded(self, chunks: int) -> Chunks:
         return Chunks(pad_rows(self.word, chunks), pad_rows(self.parent, chunks), self.used)
 
 
@@ -58,7 +58,7 @@ class PrefixTree(Plan):
     def sizes(self) -> TreeSizes:
         return TreeSizes(len(self.words), len(self.branches.word), len(self.leaves.word))
 
-    def padded(self, sizes: TreeSizes) -> "PrefixTree":
+    def padded(self, sizes: TreeSizes) -> PrefixTree:
         branches = self.branches.padded(sizes.branch_chunks)
         gap = np.int32(branches.word.size - self.branches.word.size)
         return PrefixTree(
@@ -97,7 +97,7 @@ def build_tree(tokens: np.ndarray, width: int, starts: np.ndarray | None = None)
     words, word = np.unique(token, return_inverse=True)
 
     # At least one chunk of each kind, so that the loops have a shape to compile for.
-    slots = max(_round_up(row.max(), width), branch_rows + width)
+    slots = max(_round_up(int(row.max()), width), branch_rows + width)
     table = np.zeros((2, 1 + slots), np.int32)
     table[:, row] = word, row[parent]
 

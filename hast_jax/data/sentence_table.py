@@ -24,7 +24,7 @@ class SentenceTable(Plan):
     def sizes(self) -> int:
         return len(self.words)
 
-    def padded(self, sizes: int) -> "SentenceTable":
+    def padded(self, sizes: int) -> SentenceTable:
         return self.replace(words=pad_rows(self.words, sizes), starts=pad_rows(self.starts, sizes))
 
 

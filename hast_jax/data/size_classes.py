@@ -3,12 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import jax
 import numpy as np
-
-Sizes = TypeVar("Sizes")  # any pytree of ints
 
 GROWTH = 1.25
 # Puts about one batch in several thousand outside the first class.
@@ -16,8 +13,8 @@ SPARE_DEVIATIONS = 5
 FEW_BATCHES = 16
 
 
-class SizeClasses(Generic[Sizes]):
-    """Class c is a profile of sizes times GROWTH ** c."""
+class SizeClasses[Sizes]:
+    """Class c is a profile of sizes times GROWTH ** c. The sizes are any pytree of ints."""
 
     def __init__(self, sample: Sequence[Sizes]) -> None:
         def roomy(*sizes: int) -> int:
@@ -53,5 +50,5 @@ def padded_rounds(rounds: np.ndarray, batch_size: int) -> np.ndarray:
     return padded
 
 
-def largest(sizes: Sequence[Sizes]) -> Sizes:
+def largest[Sizes](sizes: Sequence[Sizes]) -> Sizes:
     return jax.tree.map(lambda *values: max(values), *sizes)

@@ -78,7 +78,7 @@ def feature_files(
     best: list[FeatureFile] = []
     most = -1
     for files in _groups(labels, version, split, data_dir):
-        held = np.isin(image_ids, _ids(files)).sum()
+        held = int(np.isin(image_ids, _ids(files)).sum())
         if held > most:
             best, most = files, held
         if held == len(image_ids):

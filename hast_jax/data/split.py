@@ -108,13 +108,13 @@ class Split:
         """A number for each dialog that is the same in any file."""
         return self._dialogs.metadata["fingerprints"][self._records]
 
-    def subset(self, chosen: np.ndarray | slice) -> "Split":
+    def subset(self, chosen: np.ndarray | slice) -> Split:
         subset = copy.copy(self)
         subset._records, subset.lengths = self._records[chosen], self.lengths[chosen]
         vars(subset).pop("answer_shares", None)
         return subset
 
-    def variants(self, indices: Sequence[int], dialogs: Sequence[Any]) -> "Split":
+    def variants(self, indices: Sequence[int], dialogs: Sequence[Any]) -> Split:
         """Edited `dialogs`, each with the image and caption of the one that `indices` names."""
         variants = self.subset(np.asarray(indices))
         variants._variants = dialogs

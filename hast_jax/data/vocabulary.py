@@ -17,7 +17,7 @@ class Vocabulary:
     words: tuple[str, ...]
 
     @classmethod
-    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
+    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> Vocabulary:
         """The words seen at least `min_count` times, most frequent first."""
         frequent = [word for word, count in counts.items() if count >= min_count]
         return cls((*SPECIAL_WORDS, *sorted(frequent, key=lambda word: (-counts[word], word))))

@@ -16,7 +16,7 @@ class Tally(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, values: Iterable[Sequence[float] | np.ndarray]) -> "Tally":
+    def of(cls, values: Iterable[Sequence[float] | np.ndarray]) -> Tally:
         sums, counts = np.array([(sum(own), len(own)) for own in values], float).reshape(-1, 2).T
         return cls(sums, counts)
 

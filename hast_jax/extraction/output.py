@@ -50,7 +50,7 @@ class PartialOutput:
         self._folder = output.with_name(f"{output.name}.partial")
         self._assembly = self._folder / "assembly"
 
-    def __enter__(self) -> "PartialOutput":
+    def __enter__(self) -> PartialOutput:
         self._folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             self._lock(stack)

@@ -1,11 +1,10 @@
 """Photos through the network in batches, while threads decode the next ones."""
 
-import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,9 +20,6 @@ from hast_jax.training import parallel
 PART_PHOTOS = 256  # A kill loses about so many at most.
 # The second keeps cores busy through the steps of the first that use only one.
 _BATCHES_AT_ONCE = 2
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Decoded(NamedTuple):
@@ -52,25 +48,17 @@ def extract(
     decode = functools.partial(_decode, extractor)
     compute = functools.partial(_rows, extractor, batch_size)
     with ThreadPoolExecutor() as decoders, ThreadPoolExecutor(_BATCHES_AT_ONCE) as runners:
-        decoded = _map_ahead(decoders, decode, remaining, 2 * batch_size)
-        counted = iter(progress(decoded, "Extracting", len(photos), initial=saved, unit=" images"))
-        batches = iter(lambda: list(itertools.islice(counted, batch_size)), [])
-        first = map(compute, itertools.islice(batches, 1))  # alone, so that one thread compiles
-        others = _map_ahead(runners, compute, batches, _BATCHES_AT_ONCE)
-        _save_in_parts(itertools.chain(first, others), output)
+        decoded = decoders.map(decode, remaining, buffersize=2 * batch_size)
+        counted = progress(decoded, "Extracting", len(photos), initial=saved, unit=" images")
+        batches = itertools.batched(counted, batch_size, strict=False)
+
+        def computed() -> Iterator[Rows]:
+            # The first batch goes alone, so that only one thread compiles.
+            yield from map(compute, itertools.islice(batches, 1))
+            yield from runners.map(compute, batches, buffersize=_BATCHES_AT_ONCE)
+
+        _save_in_parts(computed(), output)
     output.finish(extractor.boxes)
-
-
-def _map_ahead(
-    threads: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
-) -> Iterator[Result]:
-    """Executor.map would take in all the items at once."""
-    pending: collections.deque[Future[Result]] = collections.deque()
-    for item in items:
-        pending.append(threads.submit(function, item))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    yield from (future.result() for future in pending)
 
 
 def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _Unreadable:
@@ -82,7 +70,7 @@ def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _U
     return _Decoded(image_id, photo.size, extractor.pixels(photo))
 
 
-def _rows(extractor: Extractor, batch_size: int, batch: list[_Decoded | _Unreadable]) -> Rows:
+def _rows(extractor: Extractor, batch_size: int, batch: Sequence[_Decoded | _Unreadable]) -> Rows:
     decoded = [photo for photo in batch if isinstance(photo, _Decoded)]
     unreadable = [photo for photo in batch if isinstance(photo, _Unreadable)]
     return Rows(

@@ -31,7 +31,7 @@ class Weights:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
     @classmethod
-    def download(cls, repository: str, revision: str) -> "Weights":
+    def download(cls, repository: str, revision: str) -> Weights:
         try:
             for name in (_CONFIG, _TENSORS):
                 path = huggingface_hub.hf_hub_download(repository, name, revision=revision)

@@ -22,7 +22,7 @@ class AnswerPool(NamedTuple):
     vectors: np.ndarray  # [answers, D]
 
     @classmethod
-    def of(cls, trained: TrainedRun) -> "AnswerPool":
+    def of(cls, trained: TrainedRun) -> AnswerPool:
         """Encodes them once. The file is named by the weights, so new ones never meet it."""
         texts, words = RunFolder(trained.path).answers(trained.record.settings.data.answer_length)
         digest = hashlib.sha256(words.data)

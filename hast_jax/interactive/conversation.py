@@ -37,7 +37,7 @@ class Conversation:
     """`caption` and `history`, a list of (question, answer), may be changed at any time."""
 
     def __init__(
-        self, model: "Model", image: Image | None, caption: str, history: Iterable[tuple[str, str]]
+        self, model: Model, image: Image | None, caption: str, history: Iterable[tuple[str, str]]
     ) -> None:
         self.caption, self.history = caption, list(history)
         self.boxes = image.boxes if image and len(image.boxes) else None

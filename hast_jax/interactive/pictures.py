@@ -61,7 +61,7 @@ class Pictures:
         raise UserError(f"Image {image_id} has no dialog in the run's data ({', '.join(names)}).")
 
     @functools.cached_property
-    def _extractor(self) -> "Extractor":
+    def _extractor(self) -> Extractor:
         from hast_jax.extraction.backbones import Extractor
 
         name, _, digest = self._kind.backbone.partition(" ")

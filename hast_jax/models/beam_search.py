@@ -14,7 +14,7 @@ class Beams(NamedTuple):
     words: jax.Array  # [..., W, steps] without START and END; blank where none was found
     log_probabilities: jax.Array  # [..., W]
 
-    def best(self, others: "Beams", by: jax.Array) -> "Beams":
+    def best(self, others: Beams, by: jax.Array) -> Beams:
         """As many as these, from both, by the keys `by` [..., 2 W]."""
         _, chosen = lax.top_k(by, self.log_probabilities.shape[-1])
         return _take(

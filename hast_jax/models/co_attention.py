@@ -1,6 +1,6 @@
 """One block of HACAN, and the gate that starts a round's first block."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,10 +9,8 @@ import jax.numpy as jnp
 from hast_jax.models.attention import AdditiveAttention, ElementwiseAttention, Memory
 from hast_jax.models.products import Dense
 
-Item = TypeVar("Item")
 
-
-class Triplet(NamedTuple, Generic[Item]):
+class Triplet[Item](NamedTuple):
     """One item for each modality, in the order of Eq. 9."""
 
     image: Item
@@ -42,7 +40,9 @@ class CoAttentionBlock(nn.Module):
             self.fca[name].weights(memories[index], *_others(guidances, index))
             for index, name in enumerate(Triplet._fields)
         )
-        attended: Triplet[jax.Array] = Triplet._make(map(Memory.pooled, memories, weights))
+        attended: Triplet[jax.Array] = Triplet._make(
+            map(Memory.pooled, memories, weights, strict=True)
+        )
         if shortcut:
             attended = jax.tree.map(lambda new, old: (new + old) / 2, attended, guidances)
         if self.eca_heads:

@@ -30,7 +30,7 @@ class Encoding(NamedTuple):
     attention: Attention = Attention()
 
     @classmethod
-    def of(cls, context: jax.Array) -> "Encoding":
+    def of(cls, context: jax.Array) -> Encoding:
         """For an encoder that only ranks."""
         return cls(context, None, None, None, None)  # type: ignore[arg-type]
 

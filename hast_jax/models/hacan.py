@@ -83,7 +83,7 @@ class Hacan(DialogEncoder):
         self, cache: Cache, state: RolloutState, round_index: jax.Array
     ) -> tuple[jax.Array, RolloutState]:
         encoded = cache.encoded
-        histories = list(map(state.row.put_in, encoded.histories, state.row_keys))
+        histories = list(map(state.row.put_in, encoded.histories, state.row_keys, strict=True))
         questions, summary = jax.tree.map(
             lambda rounds: rounds[round_index], (encoded.questions, encoded.question_summaries)
         )
@@ -144,7 +144,7 @@ class Hacan(DialogEncoder):
         round_index: jax.Array,
     ) -> Attended:
         histories = [row._replace(mask=said_by(row.mask, round_index)) for row in memories.history]
-        by_copy = list(map(Triplet, memories.image, histories, memories.question))
+        by_copy = list(map(Triplet, memories.image, histories, memories.question, strict=True))
         if not self.settings.co_attention:
             attend, plain = self.blocks[0].fca, by_copy[0]
             weights = Triplet(
@@ -152,7 +152,7 @@ class Hacan(DialogEncoder):
                 attend["history"].weights(plain.history),
                 attend["question"].weights(plain.question),
             )
-            return Triplet._make(map(Memory.pooled, plain, weights)), weights
+            return Triplet._make(map(Memory.pooled, plain, weights, strict=True)), weights
 
         gate = self.gate(summary, awareness.history) if self.settings.history_gate else 0.0
         features = Triplet(gate * awareness.image, gate * awareness.history, summary)

@@ -71,8 +71,8 @@ class HacanGuesser(Hacan):
         tampered = state.row.place == round_index
         word = state.word._replace(place=jnp.where(tampered, state.word.place, -1))
         questions = jax.tree.map(lambda rounds: rounds[pair], encoded.questions)
-        questions = list(map(word.put_in, questions, state.word_keys))
-        histories = list(map(state.row.put_in, encoded.histories, state.row_keys))
+        questions = list(map(word.put_in, questions, state.word_keys, strict=True))
+        histories = list(map(state.row.put_in, encoded.histories, state.row_keys, strict=True))
         summary = self.blocks[0].fca["question"](questions[0])
         memories = Triplet(encoded.images, histories, questions)
         features, _ = self._round(memories, summary, state.awareness, pair)

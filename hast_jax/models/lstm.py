@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jax import lax
 from hast_jax.data.plan import Array
 from hast_jax.data.prefix_tree import Chunks
 from hast_jax.models.products import matmul
-
-Carry = TypeVar("Carry")
 
 
 class LstmState(NamedTuple):
@@ -74,7 +72,7 @@ class _Table(NamedTuple):
         gates = take_rows(self.inputs, chunk.word) + take_rows(self.recurrent, chunk.parent)
         return gates, take_rows(self.memory, chunk.parent)
 
-    def accumulate(self, chunk: _Chunk, d_gates: jax.Array, d_memory: jax.Array) -> "_Table":
+    def accumulate(self, chunk: _Chunk, d_gates: jax.Array, d_memory: jax.Array) -> _Table:
         """The transpose of `cell_arguments`."""
         return _Table(
             self.inputs.at[chunk.word].add(d_gates),
@@ -158,7 +156,7 @@ def _chunk_at(chunks: Chunks, index: Array, first_row: int) -> _Chunk:
     return _Chunk(word, parent, jnp.asarray(first_row + index * len(word)))
 
 
-def _loop(
+def _loop[Carry](
     visit: Callable[[Carry, _Chunk], Carry],
     carry: Carry,
     chunks: Chunks,

@@ -115,7 +115,7 @@ class Trainer:
                     raise StoppedError(f"Saved step {step} of phase {phase.name}.", signal)
         return state
 
-    def _profiled(self, batches: Batches) -> Generator[tuple[np.ndarray, Batch], None, None]:
+    def _profiled(self, batches: Batches) -> Generator[tuple[np.ndarray, Batch]]:
         """Traces `profile_steps` steps, once the first ones have compiled."""
         yield from itertools.islice(batches, STEPS_BEFORE_PROFILE)
         if self.settings.profile_steps and hosts.is_lead():

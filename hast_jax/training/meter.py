@@ -4,13 +4,10 @@ import collections
 import math
 import time
 from collections.abc import Iterator
-from typing import TypeVar
 
 import jax
 
 from hast_jax.training.steps import Means
-
-Item = TypeVar("Item")
 
 
 class Meter:
@@ -20,7 +17,7 @@ class Meter:
         self._pending: Means = {}
         self._restart()
 
-    def waiting_for(self, batches: Iterator[Item]) -> Iterator[Item]:
+    def waiting_for[Item](self, batches: Iterator[Item]) -> Iterator[Item]:
         asked = time.perf_counter()
         for batch in batches:
             self._waited += time.perf_counter() - asked

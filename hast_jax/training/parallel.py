@@ -1,12 +1,10 @@
 """Data parallelism: the only use of pmap."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Tree = TypeVar("Tree")
 
 AXIS = "devices"
 
@@ -26,7 +24,7 @@ def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
     return lambda state, shared, batch: mapped(state, shared, dealt_out(batch))
 
 
-def dealt_out(batch: Tree) -> Tree:
+def dealt_out[Tree](batch: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(device_count(), -1, *leaf.shape[1:]), batch)
 
 
@@ -38,12 +36,12 @@ def map_batches(function: Callable[..., Any]) -> Callable[..., Any]:
 _copy_to_all = jax.pmap(lambda tree, _: tree, AXIS, in_axes=(None, 0), out_axes=None)
 
 
-def replicate(tree: Tree) -> Tree:
+def replicate[Tree](tree: Tree) -> Tree:
     """A copy on every device, laid out as the mapped functions expect, so that none recompiles."""
     return _copy_to_all(jax.device_get(tree), np.zeros(device_count()))
 
 
-def total(tree: Tree) -> Tree:
+def total[Tree](tree: Tree) -> Tree:
     """The sum over devices, inside a mapped function."""
     return jax.lax.psum(tree, AXIS)
 

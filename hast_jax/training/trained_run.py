@@ -48,7 +48,7 @@ class TrainedRun:
     @classmethod
     def load(
         cls, workdir: str | os.PathLike[str], phase: str = "", kind: str = "best"
-    ) -> "TrainedRun":
+    ) -> TrainedRun:
         folder = RunFolder(workdir)
         record = folder.read()
         settings = record.settings
