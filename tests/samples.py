@@ -73,6 +73,20 @@ def dialog_file(image_ids, seed=0):
     return {"version": "1.0", "split": "val", "data": data}
 
 
+def as_text(content, options=False):
+    """The dialogs of an official file as the records of a JSONL file."""
+    data = content["data"]
+
+    def spelt(turn):
+        said = {key: data[f"{key}s"][turn[key]] for key in ("question", "answer")}
+        if options:
+            said["answer_options"] = [data["answers"][index] for index in turn["answer_options"]]
+            said["gt_index"] = turn["gt_index"]
+        return said
+
+    return [{**dialog, "dialog": list(map(spelt, dialog["dialog"]))} for dialog in data["dialogs"]]
+
+
 def regions_of(image_id, width=WIDTH):
     rng = np.random.default_rng(image_id)
     return rng.normal(size=(REGIONS - image_id % REGIONS, width)).astype(np.float16)

@@ -12,21 +12,7 @@ from hast_jax.tfds_builders.candidate_lists import candidate_lists
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 from tests.command_line import training
 from tests.game_samples import write_lines
-from tests.samples import IMAGE_IDS, dialog_file, write_json
-
-
-def as_text(content):
-    data = content["data"]
-    return [
-        {
-            **dialog,
-            "dialog": [
-                {k: data[f"{k}s"][turn[k]] for k in ("question", "answer")}
-                for turn in dialog["dialog"]
-            ],
-        }
-        for dialog in data["dialogs"]
-    ]
+from tests.samples import IMAGE_IDS, as_text, dialog_file, write_json
 
 
 def test_lists_hold_the_plausible_and_the_popular_answers():

@@ -1,0 +1,1 @@
+"""What earlier releases stored, and the program that has a release store it."""
