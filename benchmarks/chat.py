@@ -26,7 +26,8 @@ def measure(config: str, flags: list[str], run: RunFolder) -> dict[str, float]:
     model = build_model(record.settings.model, len(record.vocabulary))
     run.write(record, phases[0].split)
     params = initial_params(model, record.settings, record.vocabulary, val)
-    run.checkpoints("joint").save_if_best(1, params, 0)
+    stages: list[dict[str, float]] = [{}] * (1 + record.settings.model.reranker)
+    run.checkpoints("joint").save_params("best", 1, params, val=stages)
 
     talk, seconds = hast_jax.load(run.path).conversation(features=val.image(0)), []
     for index in range(1 + TURNS):

@@ -13,6 +13,7 @@ from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.data.vocabulary import Vocabulary
+from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.building import build_model
@@ -40,7 +41,7 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
         if settings.model.generative:  # It shares nothing between batches, and is slow.
             val = val.subset(slice(settings.batch_size))
         predictor = Predictor(model, val, settings.eval_batch_size)
-        scorecard = Scorecard(val, train.fingerprints())
+        scorecard = Scorecard(val, Seen())
 
         def evaluate() -> int:
             scorecard.fill(predictor.scores(params))

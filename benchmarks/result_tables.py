@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 
 from benchmarks.history_use import KINDS, read_tallies
-from benchmarks.trial_runs import PROBES_FILE, cpu_minutes
+from benchmarks.trial_runs import PROBES_FILE, cpu_minutes, last_phase_metrics
 from benchmarks.trials import HAST_ARMS, SEEDS, SHORT_EPOCHS, TRIALS
 from hast_jax.evaluation.comparison import compare
 from hast_jax.evaluation.metrics import Tally
@@ -110,7 +110,7 @@ def _model_rows(workdir: Path) -> Iterator[Row]:
         return [*shares, f"{metrics['mean_rank']:.1f}"]
 
     for label, name, paper, *papers_stage_one in MODELS:
-        metrics = read_json(workdir / name / "evaluation" / "val" / "metrics.json")
+        metrics = read_json(last_phase_metrics(workdir / name))
         epochs = _epochs(workdir, name)
         third = f"{epochs[2].get('val_stage_one_mrr', epochs[2]['val_mrr']):.3f}"
         minutes = f"{sum(cpu_minutes(workdir / own) for own in _lineage(name)):.0f}"

@@ -9,10 +9,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from etils import epath
+
 from benchmarks.trials import Trial
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
 from hast_jax.files import read_json, write_json
+from hast_jax.training.metrics_log import read_log
 
 PROBES_FILE = "history_use.json"
 
@@ -20,6 +23,10 @@ PROBES_FILE = "history_use.json"
 def cpu_minutes(folder: Path) -> float:
     """Of all attempts at the training command, its compiling and evaluations included."""
     return sum(map(float, _ledger(folder).read_text().split())) / 60
+
+
+def last_phase_metrics(folder: Path) -> Path:
+    return folder / "evaluation" / "last_phase" / "metrics.json"
 
 
 def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jobs: int) -> None:
@@ -58,6 +65,11 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
         start = [f"--config.init_from={folder.with_name(trial.start)}"] if trial.start else []
         train = f"--config={config}", f"--workdir={folder}", *overrides, *start, *flags
         _run_module(folder, "hast_jax.main", *train, timed=True)
+    if not last_phase_metrics(folder).exists():
+        # A table's row is about the trial's last phase, even if earlier weights scored better.
+        phase, output = read_log(epath.Path(folder))[-1]["phase"], last_phase_metrics(folder).parent
+        evaluate = "evaluate", f"--workdir={folder}", f"--phase={phase}", f"--output={output}"
+        _run_module(folder, "hast_jax.main", *evaluate)
     if trial.probed and not (folder / PROBES_FILE).exists():
         kind = "latest" if trial.start else "best"  # Others start from the best.
         _run_module(folder, "benchmarks.history_use", str(folder), kind, str(folder / PROBES_FILE))

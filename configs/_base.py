@@ -16,6 +16,7 @@ def defaults() -> ConfigDict:
     config.accumulation_steps = 1
     config.adam_beta2 = 0.999
     config.init_from = ""
+    config.init_phase = ""
     config.max_steps = 0
     config.log_every = 50
     config.checkpoint_every = 1000

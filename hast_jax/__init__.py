@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def load(
     workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
 ) -> Model:
-    """The model of a run folder, by default its last phase's best; see `docs/api.md`."""
+    """Loads a run's model, by default the one that scored best on val; see `docs/api.md`."""
     from hast_jax.interactive.model import Model  # Late, so that `--help` starts without JAX.
 
     return Model(workdir, phase, checkpoint, **data)

@@ -6,6 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from hast_jax.streams import write_message
+
 _LOG_FORMAT = "{desc}: {n_fmt} of {total_fmt}, {remaining} left{postfix}"
 
 
@@ -22,8 +24,10 @@ class _LoggedProgress(tqdm):
 
 
 def say(message: str) -> None:
-    write = tqdm.write if sys.stderr.isatty() else print
-    write(message, file=sys.stderr)
+    if sys.stderr.isatty():
+        tqdm.write(message, file=sys.stderr)
+    else:
+        write_message(message)
 
 
 def progress(items: Iterable[Any], desc: str, total: int | None = None, **options: Any) -> tqdm:

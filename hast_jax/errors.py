@@ -1,5 +1,8 @@
 """The errors that end a command with a message and no traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class UserError(Exception):
     """Something the user can mend. The message names the cause and the cure."""
@@ -15,3 +18,16 @@ class StoppedError(Exception):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+@contextlib.contextmanager
+def fitting_in_memory(cure: str) -> Iterator[None]:
+    """Turns a failed allocation, on the host or on a device, into a message with that cure."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        # XLA has no exception type of its own for this.
+        signs = ("resource_exhausted", "out of memory")
+        if not (isinstance(error, MemoryError) or any(s in str(error).lower() for s in signs)):
+            raise
+        raise UserError(f"The work does not fit in memory. {cure}") from error

@@ -117,6 +117,7 @@ class Settings:
     accumulation_steps: int = _at_least(1)
     adam_beta2: float = _at_least(0, below=1)
     init_from: str
+    init_phase: str
     max_steps: int = _at_least(0)
     log_every: int = _at_least(1)
     checkpoint_every: int = _at_least(1)
@@ -167,6 +168,8 @@ def _conflicts(settings: Settings) -> Iterator[str]:
         yield "No phase would train the re-ranker. Set joint.epochs, or model.reranker=False."
     if phases == ["dense"] and not settings.init_from:
         yield "Phase dense fine-tunes a trained model. Set init_from to its run folder."
+    if settings.init_phase and not settings.init_from:
+        yield "init_phase names a phase of the run init_from, which is not set."
     if model.rerank_pool < model.rerank_top - 1:
         yield (
             f"model.rerank_top={model.rerank_top} needs {model.rerank_top - 1} wrong answers, "
@@ -192,6 +195,9 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _narrow[Section](section: type[Section], values: Mapping[str, Any], prefix: str) -> Section:
+    if not isinstance(values, Mapping):
+        name = f"config.{prefix}".removesuffix(".")
+        raise UserError(f"{name} must be a ConfigDict of settings, not {values!r:.40}.")
     fields = {field.name: field for field in dataclasses.fields(section)}  # type: ignore[arg-type]
     for name in values.keys() - fields.keys():
         raise unknown_key(prefix + name, [prefix + known for known in fields])

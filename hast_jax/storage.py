@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ def stored_path(place: str | os.PathLike[str]) -> epath.Path:
     """An absolute path, or a `gs://` address."""
     if not in_bucket(place):
         return epath.Path(local_path(os.fspath(place)))
+    if glob.has_magic(os.fspath(place)):
+        raise UserError(f"{place} has [, * or ?, which the bucket's client takes for a pattern.")
     if not find_spec("gcsfs"):
         raise UserError(f"{place} needs the gcs extra: pip install 'hast_jax[gcs]'.")
     # gcsfs would keep listings for ever, and never see what another host writes.

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -19,13 +20,22 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
-    """Keeps the tests out of the user's prepared data and compiled steps."""
+    """Keeps the tests out of the user's prepared data and caches."""
     compiled = str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", compiled)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("prepared")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_as_in_a_terminal():
+    """A shell starts a background job with SIGINT ignored, which its children would inherit."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,11 @@ from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
+from hast_jax.evaluation.overlap import Seen
 from hast_jax.models.building import build_model
 from hast_jax.training.objectives import StepKeys
-from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.run_folder import RunFolder
+from hast_jax.training.run_record import RunRecord
 from tests.reference import Dialog, Round
 from tests.reference.model import Literal
 
@@ -134,7 +136,7 @@ class Sample:
         self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(prepared.kept), 1)
         self.split = Split(prepared, self.vocabulary, self.settings.data)
         data = json.loads((source_dir / "visdial_1.0_train.json").read_text())["data"]
-        self.dialogs = [self._plain(dialog, data) for dialog in data["dialogs"]]
+        self.dialogs = [self._plain(index, data) for index in range(len(data["dialogs"]))]
 
     def batch(self, model, indices, size=None, **options):
         """One for training, which serves for scoring too."""
@@ -149,7 +151,14 @@ class Sample:
     def params(self, model, batch=None):
         return random_params(model, batch or self.batch(model, [0]))
 
-    def _plain(self, dialog, data):
+    def _plain(self, index, data):
+        """The options are in the order that models see, so that scores compare place by place."""
+        dialog, orders = data["dialogs"][index], self.split.dialog(index).options.tolist()
+        lists = [
+            sorted(t["answer_options"], key=o.index)
+            for t, o in zip(dialog["dialog"], orders, strict=True)
+        ]
+
         def ids(text, cap):
             words = self.vocabulary.words
             return [words.index(w) if w in words else UNKNOWN for w in text.split()[:cap]]
@@ -158,10 +167,10 @@ class Sample:
             Round(
                 question=ids(data["questions"][turn["question"]] + " ?", 5),
                 answer=ids(data["answers"][turn["answer"]], 4),
-                options=[ids(data["answers"][option], 4) for option in turn["answer_options"]],
-                target=turn["gt_index"],
+                options=[ids(data["answers"][option], 4) for option in options],
+                target=options.index(turn["answer"]),
             )
-            for turn in dialog["dialog"]
+            for turn, options in zip(dialog["dialog"], lists, strict=True)
         ]
         regions = regions_of(dialog["image_id"]).astype(np.float32)
         return Dialog(regions, ids(dialog["caption"], 7), rounds)
@@ -183,11 +192,9 @@ def write_run(folder, sample, config, change=None, **changes):
     recipe = load_settings(config)
     settings = dataclasses.replace(recipe, data=sample.settings.data, model=model.settings)
     origins = {name: split.origin for name, split in prepare_for_training(settings.data).items()}
-    trained = sample.split.fingerprints()
+    seen = Seen(sample.split.fingerprints(), sample.split.image_fingerprints())
     run = RunFolder(folder)
-    record = RunRecord(
-        settings, sample.vocabulary, origins, sample.split.images.kind, False, trained
-    )
+    record = RunRecord(settings, sample.vocabulary, origins, sample.split.images.kind, False, seen)
     run.write(record, sample.split)
-    run.checkpoints(phase).save_if_best(1, params, 0.0)
+    run.checkpoints(phase).save_params("best", 1, params, val=[{}] * (1 + model.settings.reranker))
     return Literal(model, params)

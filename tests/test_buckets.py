@@ -61,3 +61,7 @@ def test_the_log_continues_after_its_checkpoint(bucket, monkeypatch):
         log.flush()
     lines = map(json.loads, bucket.cat("gs://b/run/metrics.jsonl").splitlines())
     assert [(line["step"], line["loss"]) for line in lines] == [(1, 0), (2, 0), (3, 2), (4, 2)]
+
+
+def test_a_name_that_a_bucket_would_misread_is_refused(cli, bucket):
+    assert "for a pattern" in cli.error("--config", "demo", "--workdir", "gs://b/exp [v2]")

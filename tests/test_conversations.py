@@ -32,11 +32,12 @@ def test_scores_equal_those_of_evaluate(sample, data, tmp_path, config):
     write_run(tmp_path, sample, config)
     model = hast_jax.load(tmp_path)
     expected = Predictor(model.run.model, sample.split, 4).scores(model.run.params)[-1]
-    for dialog, rows in zip(data["dialogs"][:2], expected, strict=False):
+    for index, (dialog, rows) in enumerate(zip(data["dialogs"][:2], expected, strict=False)):
+        lists = sample.split.dialog(index).options
         talk = model.conversation(image_id=dialog["image_id"])
-        for turn, row in zip(dialog["dialog"], rows, strict=False):
+        for turn, row, own in zip(dialog["dialog"], rows, lists, strict=False):
             question = data["questions"][turn["question"]]
-            options = [data["answers"][option] for option in turn["answer_options"]]
+            options = [data["answers"][option] for option in own if option >= 0]
             np.testing.assert_allclose(
                 talk.scores(question, options), row[: len(options)], atol=1e-4
             )

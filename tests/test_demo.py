@@ -7,7 +7,6 @@ from tests.command_line import result_of, start
 
 def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
     metrics = result_of(start("--config", "demo", "--workdir", tmp_path, XLA_FLAGS=""))
-    assert metrics["phase"] == "hast"
     assert metrics["mrr"] >= 0.9
     for hidden in ("history", "image"):
         assert cli.result("evaluate", "--workdir", tmp_path, "--withhold", hidden)["mrr"] < 0.8
@@ -16,7 +15,8 @@ def test_the_demo_learns_to_use_both_the_image_and_the_history(cli, tmp_path):
     )
     assert report["sensitivity"]["withheld"]["interval"][1] < -0.25
     assert report["sensitivity"]["tampered"]["interval"][1] < -0.01
-    log = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    log = list(map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines()))
+    assert log[-1]["phase"] == "hast" and log[-1]["val_mrr"] >= 0.9
     assert all(line["generated_data"] for line in (metrics, *log))
 
 

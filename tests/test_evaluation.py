@@ -81,8 +81,6 @@ def test_data_that_would_give_a_wrong_score_is_refused(cli, run_copy, source_cop
 def test_a_folder_that_cannot_be_evaluated_is_named(cli, run_copy, tmp_path):
     assert "is not a run folder" in cli.error("evaluate", "--workdir", tmp_path)
     assert "no phase warmup" in cli.error("evaluate", "--workdir", run_copy, "--phase", "warmup")
-    write_json(run_copy / "run.json", {"format_version": 2})
-    assert "format version 2" in cli.error("evaluate", "--workdir", run_copy)
 
 
 def test_files_that_are_named_but_absent_are_not_replaced_by_the_runs(cli, run_copy):

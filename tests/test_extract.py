@@ -52,8 +52,9 @@ def extractors():
 @pytest.fixture(scope="module")
 def command(images, weights):
     def arguments(path, *more, images=images):
-        flags = "--images", images, "--output", path, "--weights", weights, "--batch_size", 2
-        return [str(argument) for argument in ("extract", *flags, *more)]
+        defaults = {"--output": path, "--weights": weights, "--batch_size": 2}
+        flags = [part for pair in defaults.items() if pair[0] not in more for part in pair]
+        return [str(argument) for argument in ("extract", "--images", images, *flags, *more)]
 
     return arguments
 
@@ -207,8 +208,9 @@ def test_another_job_never_mixes_or_overwrites(cli, command, path, tmp_path, mon
     (cli.result if finished else cli.interrupted)(*arguments)
     before = {file: file.read_bytes() for file in path.parent.rglob("*") if file.is_file()}
     vgg = "--backbone", "vgg16", "--weights", write_vgg(tmp_path / "vgg")
-    assert "same backbone and weights." in cli.error(*arguments, *vgg)
-    assert "same weights." in cli.error(*arguments, "--weights", write_dinov2(tmp_path / "other"))
+    assert "same backbone and weights." in cli.error(*command(path, *vgg, images=folder))
+    other = "--weights", write_dinov2(tmp_path / "other")
+    assert "same weights." in cli.error(*command(path, *other, images=folder))
     write_photos(folder, "2.jpg")
     assert "same images." in cli.error(*arguments)
     assert before and before == {file: file.read_bytes() for file in before}

@@ -147,7 +147,19 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         read_photo(tmp_path / "1.jpg")
 
 
-def test_floating_point_pixels_are_refused(tmp_path):
-    Image.new("F", (8, 8), 0.5).save(tmp_path / "1.tif")
+@pytest.mark.parametrize(("mode", "value"), [("F", 0.5), ("I", 200), ("I;16", 200), ("I;16", 4000)])
+def test_pixels_of_an_unknown_range_are_refused(tmp_path, mode, value):
+    Image.new(mode, (8, 8), value).save(tmp_path / "1.tif")
     with pytest.raises(UserError, match="range is unknown"):
         read_photo(tmp_path / "1.tif")
+
+
+def test_no_file_is_passed_over_without_a_word(tmp_path, capsys):
+    write_photos(tmp_path, "1.jpg", "2.jpg.bak", "4.heic")
+    (tmp_path / "3.HEIF").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0heicmiaf")
+    with open_photos([tmp_path]) as photos:
+        assert list(photos) == [1, 3, 4]
+        assert photos[4].read().width == 72  # It is a JPEG under another ending.
+        with pytest.raises(UserError, match=r"3\.HEIF is a \.heif file, which must be converted"):
+            photos[3].read()
+    assert "1 files (2.jpg.bak)" in capsys.readouterr().err

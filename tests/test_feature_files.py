@@ -66,6 +66,28 @@ def test_inconsistent_files(path, change, message):
         read(path)
 
 
+@pytest.mark.parametrize("shape", [(512, 49), (64, 36), (768, 50), (2048, 36)])
+def test_a_width_that_may_come_before_the_regions_must_be_stated(path, shape):
+    features = np.random.default_rng(0).integers(1, 99, (1, *shape))
+    with pytest.raises(UserError, match=f"may be {shape[1]} regions of width {shape[0]}"):
+        read(write_h5(path, image_id=[7], features=features))
+    with h5py.File(path, "a") as file:
+        file.attrs["channels_first"] = True
+    assert read(path) == {7: features[0].T.tolist()}
+    write_h5(path, image_id=[7], features=features, boxes=np.ones((1, shape[1], 4)))
+    assert read(path) == {7: features[0].T.tolist()}
+
+
+def test_many_narrow_regions_are_read_once_the_file_tells(path):
+    features = np.random.default_rng(0).integers(1, 99, (1, 196, 64))
+    expected = {7: features[0].tolist()}
+    for telling in ({"boxes": np.ones((1, 196, 4))}, {"num_boxes": [196]}):
+        assert read(write_h5(path, image_id=[7], features=features, **telling)) == expected
+    with h5py.File(write_h5(path, image_id=[7], features=features), "a") as file:
+        file.attrs["channels_first"] = False
+    assert read(path) == expected
+
+
 @given(st.floats(0, 1, exclude_max=True))
 def test_a_file_cut_anywhere_says_so(path, fraction):
     content = write_h5(path, image_id=[7], features=np.ones((1, 20, 30))).read_bytes()

@@ -12,7 +12,16 @@ from hast_jax.training.objectives import Objective, round_losses
 from tests.recurrent_encoder import RecurrentEncoder
 from tests.reference import training as reference
 from tests.reference.model import Literal
-from tests.samples import KEYS, OPTIONS, ROUNDS
+from tests.samples import (
+    IMAGE_IDS,
+    KEYS,
+    OPTIONS,
+    ROUNDS,
+    Sample,
+    dialog_file,
+    write_json,
+    write_source,
+)
 
 
 def build(sample, name, **changes):
@@ -124,3 +133,36 @@ def test_dropout_does_not_reach_the_advantage(sample):
     actual = advantages_of(model, params, sample.batch(model, [0]), sample.settings.hast)
     expected = reference.advantages(Literal(model, params), sample.dialogs[0], 5, False)
     np.testing.assert_allclose(actual[0], expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def with_copies(tmp_path_factory):
+    """Half of the answers have the same words, so that many true answers have copies."""
+    source = write_source(tmp_path_factory.mktemp("copies"))
+    content = dialog_file(IMAGE_IDS["train"])
+    content["data"]["answers"][::2] = ["yes it is"] * 20
+    write_json(source / "visdial_1.0_train.json", content)
+    return Sample(source)
+
+
+def test_a_copy_of_the_true_answer_is_no_adverse_answer(with_copies):
+    model, params = build(with_copies, "recurrent")
+    hast = dataclasses.replace(with_copies.settings.hast, top_k=8)
+    dialog, batch = with_copies.dialogs[0], with_copies.batch(model, [0])
+    assert any(turn.options.count(turn.answer) > 1 for turn in dialog.rounds[:-1])
+    expected = reference.advantages(Literal(model, params), dialog, 8, False)
+    np.testing.assert_allclose(advantages_of(model, params, batch, hast)[0], expected, atol=1e-5)
+
+
+def test_a_copy_of_the_true_answer_is_no_wrong_answer_for_the_reranker(with_copies):
+    model = with_copies.model("synergistic", rerank_top=OPTIONS, rerank_pool=OPTIONS)
+    params, dialog = with_copies.params(model), with_copies.dialogs[0]
+    literal, expected = Literal(model, params), []
+    for turn, encoded in zip(dialog.rounds, literal.encode(dialog), strict=True):
+        answers = [turn.answer, *(option for option in turn.options if option != turn.answer)]
+        scores = [literal.second_score(encoded, turn.question, answer) for answer in answers]
+        expected.append(reference.n_pair_loss(np.array(scores), 0))
+    losses = jax.jit(round_losses, static_argnums=(0, 4))(
+        model, params, with_copies.batch(model, [0]), KEYS, Objective(rerank=True)
+    )
+    np.testing.assert_allclose(losses["stage_two_loss"][0], expected, atol=2e-4)

@@ -43,8 +43,8 @@ def test_two_hosts_save_on_sigterm_and_one_goes_on(cli, source_dir, tmp_path):
             for n in (0, 1)
         ]
 
-    run = tmp_path / "run"
-    lead, other = two_hosts(*arguments("run", 999))
+    run = tmp_path / "run [v2]"
+    lead, other = two_hosts(*arguments(run.name, 999))
     wait_until(lambda: logged_steps(run) >= 4, lead)
     other.terminate()
     messages = [process.communicate(timeout=300)[1] for process in (lead, other)]
@@ -53,7 +53,7 @@ def test_two_hosts_save_on_sigterm_and_one_goes_on(cli, source_dir, tmp_path):
     assert f"Saved step {stopped_at} of phase supervised" in messages[0]
 
     epochs = stopped_at // 3 + 1
-    resumed = cli.result(*arguments("run", epochs))
+    resumed = cli.result(*arguments(run.name, epochs))
     cli.result(*arguments("alone", epochs))
     for line, expected in zip(log_of(run), log_of(tmp_path / "alone"), strict=True):
         assert line["loss"] == pytest.approx(expected["loss"], abs=1e-5)
@@ -128,7 +128,9 @@ def test_a_save_that_fails_leaves_the_earlier_checkpoints(cli, source_dir, tmp_p
 
 def test_a_changed_byte_in_a_checkpoint_is_noticed(tmp_path):
     checkpoints = RunFolder(tmp_path).checkpoints("supervised")
-    checkpoints.save_if_best(1, {"kernel": np.random.default_rng(0).integers(2**63, size=9999)}, 0)
+    checkpoints.save_params(
+        "best", 1, {"kernel": np.random.default_rng(0).integers(2**63, size=9999)}
+    )
     path, content = max(contents(tmp_path).items(), key=lambda file: len(file[1]))
     path.write_bytes(content[:5000] + bytes([content[5000] ^ 1]) + content[5001:])
     with pytest.raises(UserError, match="is damaged"):

@@ -7,6 +7,7 @@ import pytest
 
 from hast_jax.training.meter import Meter
 from hast_jax.training.run_folder import RunFolder
+from hast_jax.training.trained_run import TrainedRun
 from tests.command_line import contents, training
 from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_json
 
@@ -16,7 +17,7 @@ def log_of(workdir):
 
 
 def weights_of(workdir, phase="", kind="latest"):
-    return RunFolder(workdir).weights(phase, kind)[0]
+    return TrainedRun.load(workdir, phase, kind).params
 
 
 def assert_same_run(workdir, unbroken):
@@ -42,11 +43,11 @@ def test_the_log_has_every_step_and_val_after_each_epoch(finished_run):
     assert events.count(b"hast/advantage") == 6
 
 
-def test_the_final_evaluation_is_of_the_last_phases_best_epoch(finished_run):
-    best = max(log_of(finished_run)[8::3], key=lambda line: line["val_mrr"])
+def test_the_final_evaluation_is_of_the_best_epoch(finished_run):
+    best = max(log_of(finished_run)[2::3], key=lambda line: line["val_mrr"])
     metrics = json.loads((finished_run / "evaluation" / "val" / "metrics.json").read_text())
     assert metrics["mrr"] == best["val_mrr"]
-    assert metrics["checkpoint"] == f"checkpoints/hast/best/{best['step'] - 6}"
+    assert metrics["checkpoint"] == f"checkpoints/{best['phase']}/best/{3 * best['epoch']:.0f}"
 
 
 def interrupt_after(steps, monkeypatch):

@@ -8,8 +8,9 @@ import pytest
 
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.main import main
+from hast_jax.training.trained_run import TrainedRun
 from tests.command_line import training
-from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_json
+from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_json, write_run
 
 SHORT = "supervised.epochs=1", "hast.epochs=0", "joint.epochs=1"
 
@@ -27,8 +28,11 @@ def read(path):
 
 
 def test_both_stages_are_reported_once_both_are_trained(cli, generative_run, source_dir):
-    folder = generative_run / "evaluation" / "val"
-    metrics, dialogs = read(folder / "metrics.json"), source_dir / "visdial_1.0_val.json"
+    metrics = cli.result("evaluate", "--workdir", generative_run, "--phase", "joint")
+    folder, dialogs = (
+        generative_run / "evaluation" / "val_joint",
+        source_dir / "visdial_1.0_val.json",
+    )
     first, final = (
         cli.result("score", "--dialogs", dialogs, "--ranks", folder / name)
         for name in ("stage_one_ranks.json", "ranks.json")
@@ -55,19 +59,32 @@ def test_the_true_answers_place_changes_no_rank(cli, generative_run, source_copy
     )
 
 
-def test_an_ensemble_ranks_by_the_sum_of_its_members(
-    cli, generative_run, finished_run, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    ("configs", "flags", "combine"),
+    [
+        (("synergistic_generative", "late_fusion"), (), "standardize"),
+        (("synergistic_generative", "late_fusion"), ("--combine", "sum"), "sum"),
+        (("hciae_hast", "late_fusion"), (), "sum"),
+    ],
+)
+def test_an_ensemble_ranks_by_its_members_scores(
+    cli, sample, tmp_path, monkeypatch, configs, flags, combine
 ):
+    for config in configs:
+        write_run(tmp_path / config, sample, config)
     seen, scores = [], Predictor.scores
     monkeypatch.setattr(Predictor, "scores", lambda *given: seen.append(scores(*given)) or seen[-1])
-    members = "--workdir", generative_run, "--workdir", finished_run
-    metrics = cli.result("evaluate", *members, "--output", tmp_path)
-    assert [member["phase"] for member in metrics["members"]] == ["joint", "hast"]
-    (first, final), (other,) = seen
-    for name, total in (("stage_one_ranks.json", first + other), ("ranks.json", final + other)):
+    members = [part for config in configs for part in ("--workdir", tmp_path / config)]
+    metrics = cli.result("evaluate", *members, *flags, "--output", tmp_path)
+    assert (metrics["combine"], len(metrics["members"])) == (combine, 2)
+    (stages, [other]), val = seen, TrainedRun.load(tmp_path / configs[0]).split("val")
+    for name, stage in zip(("ranks.json", "stage_one_ranks.json"), stages[::-1], strict=False):
         for record in read(tmp_path / name):
-            row = total[record["image_id"] - 60, record["round_id"] - 1, : len(record["ranks"])]
-            assert np.argsort(record["ranks"]).tolist() == np.argsort(-row).tolist()
+            index, t, count = record["image_id"] - 60, record["round_id"] - 1, len(record["ranks"])
+            rows = [own[index, t, :count] for own in (stage, other)]
+            total = sum(row / row.std() if combine == "standardize" else row for row in rows)
+            best_first = val.listed_dialog(index).options[t, np.argsort(record["ranks"])]
+            assert best_first.tolist() == val.dialog(index).options[t, np.argsort(-total)].tolist()
 
 
 def test_members_with_different_val_dialogs_are_refused(cli, run_copy, finished_run):
@@ -101,7 +118,8 @@ def test_a_joint_phase_adds_a_reranker_to_a_run_without_one(
     assert "model.reranker is False there" in cli.error(*training(tmp_path, source_dir, *recipe))
 
     recipe += "joint.epochs=1", "joint.learning_rate=0", "hast.epochs=0", "max_steps=1"
-    both = cli.result(*training(tmp_path, source_dir, *recipe))
+    cli.result(*training(tmp_path, source_dir, *recipe))
+    both = cli.result("evaluate", "--workdir", tmp_path, "--phase", "joint")
     before = read(finished_run / "evaluation" / "val" / "metrics.json")
     assert both["stage_one"]["mrr"] == pytest.approx(before["mrr"])
     assert both["mrr"] != both["stage_one"]["mrr"]

@@ -76,16 +76,19 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
     SPLIT: ClassVar[str]
     FEATURES: ClassVar[dict[str, Any]]
 
-    def __init__(self, origin: Origin, data_dir: Any) -> None:
-        self.origin = origin
-        place, local = Path(self.name, origin.digest, str(self.VERSION)), working_folder(data_dir)
+    def __init__(self, origin: Origin, data_dir: Any, version: str = "") -> None:
+        """An earlier `version` can only be read."""
+        self.origin, version = origin, version or str(self.VERSION)
+        place, local = Path(self.name, origin.digest, version), working_folder(data_dir)
         self._folder = local / place.parent
         self._in_bucket = data_dir / place if in_bucket(data_dir) else None
         if not (local / place / _LAST_FILE).exists() and self._is_uploaded():
             copy_files(self._in_bucket, local / place, _LAST_FILE)
         config = tfds.core.BuilderConfig(name=origin.digest)
         with self._reading():
-            super().__init__(data_dir=local, config=config, file_format="array_record")
+            super().__init__(
+                data_dir=local, config=config, version=version, file_format="array_record"
+            )
         self._has_metadata = self.is_prepared()
 
     @property

@@ -25,7 +25,12 @@ def candidate_lists(
 
     They are the true answer, those to the most similar questions, the most popular ones, and
     then random ones, with no text twice. `questions` and `answers` [rounds] index the texts.
+    The lists depend on the order of the rounds, and not on the order of the texts.
     """
+    asked, questions = _by_first_use(questions)
+    given, answers = _by_first_use(answers)
+    question_texts = [question_texts[index] for index in asked]
+    answer_texts = [answer_texts[index] for index in given]
     rng, spelling = np.random.default_rng(0), _first_alike(answer_texts)
     said = spelling[answers]
     distinct, first_use, uses = np.unique(said, return_index=True, return_counts=True)
@@ -44,7 +49,14 @@ def candidate_lists(
         wanted = np.concatenate([said[index, None], plausible, distinct[:POPULAR], random])
         wrong = rng.permutation(list(dict.fromkeys(wanted.tolist()))[1:size])
         options[index] = np.insert(wrong, targets[index], answers[index])
-    return options, targets.astype(np.int32)
+    return given[options], targets.astype(np.int32)
+
+
+def _by_first_use(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct indices in order of first use, and the place of each use among them."""
+    distinct, first_use, place = np.unique(indices, return_index=True, return_inverse=True)
+    order = first_use.argsort()
+    return distinct[order].astype(np.int32), order.argsort()[place]
 
 
 def _first_alike(texts: Sequence[str]) -> np.ndarray:

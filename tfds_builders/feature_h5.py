@@ -1,6 +1,7 @@
 """Reads and checks HDF5 files of image features."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,14 +21,21 @@ from hast_jax.tfds_builders.feature_files import (
 from hast_jax.tfds_builders.records import located
 
 _ID_NAMES = ("image_id", "image_ids", "idx2img")
+# Detectors keep at most this many regions, and the coarsest usual grid has 6 x 6 cells.
+_MOST_BOXES, _FEWEST_CELLS = 100, 36
 
 
+@dataclasses.dataclass(frozen=True)
 class H5File(FeatureFile):
+    channels_first: bool
+
     @classmethod
     def open(cls, path: Path) -> H5File:
         """Checks the layout, reading no features."""
         with _opened(path) as file:
-            regions, width = _regions_and_width(_dataset(file, "features").shape)
+            shape, channels_first = _dataset(file, "features").shape, _channels_first(file)
+            width = shape[1] if channels_first else shape[-1]
+            regions = math.prod(shape[1:]) // width
             require_sizes(len(file["features"]), regions, width)
             id_name = next((name for name in _ID_NAMES if name in file), _ID_NAMES[0])
             count = _dataset(file, id_name).size
@@ -41,12 +49,13 @@ class H5File(FeatureFile):
                 raise UserError(f'"boxes" is {file["boxes"].shape}, for {regions} regions.')
             named = (str(file.attrs.get(name, "")) for name in ("backbone", "weights"))
             ids = _whole_numbers(file[id_name][()].ravel())
-            return cls(path, ids, np.array(counts, int), width, " ".join(named).strip())
+            backbone = " ".join(named).strip()
+            return cls(path, ids, np.array(counts, int), width, backbone, channels_first)
 
     def images(self, rows: slice) -> Iterator[Image]:
         with _opened(self.path) as file:
             features = file["features"][rows]
-            if features.ndim == 4 and features.shape[1] != features.shape[2]:
+            if self.channels_first:
                 features = np.moveaxis(features, 1, -1)
             features = features.reshape(len(features), -1, self.width)
             if "num_boxes" in file:
@@ -78,13 +87,32 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         raise cut_off(path, error) from error
 
 
-def _regions_and_width(shape: tuple[int, ...]) -> tuple[int, int]:
-    """A square grid may have its channels before or after it."""
+def _channels_first(file: h5py.File) -> bool:
+    """Tells whether the width comes before the regions or the grid, as PyTorch has it."""
+    shape = file["features"].shape
     grid = len(shape) == 4 and (shape[1] == shape[2]) != (shape[2] == shape[3])
     if not (grid or len(shape) in (2, 3)) or 0 in shape:
         raise UserError(f'"features" must be images x regions x width, not {shape}.')
-    width = shape[1] if grid and shape[2] == shape[3] else shape[-1]
-    return math.prod(shape[1:]) // width, width
+    if len(shape) != 3:
+        return grid and shape[2] == shape[3]
+    _, first, last = shape
+    if (stated := file.attrs.get("channels_first")) is not None:
+        if np.ndim(stated) or stated not in (0, 1):
+            raise UserError('the attribute "channels_first" must be True or False.')
+        return bool(stated)
+    if first <= last:
+        return False
+    if "boxes" in file:
+        return _dataset(file, "boxes").shape[1:2] == (last,)
+    fills_first = "num_boxes" in file and _dataset(file, "num_boxes")[()].max() > last
+    could_be_cells = last >= _FEWEST_CELLS and math.isqrt(last) ** 2 == last
+    if not fills_first and (first > _MOST_BOXES or could_be_cells):
+        raise UserError(
+            f'"features" is {shape}, which may be {last} regions of width {first}, or {first} '
+            f"regions of width {last}. With h5py, set the file's attrs['channels_first'] to True "
+            "for the former, or to False for the latter."
+        )
+    return False
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:

@@ -1,6 +1,7 @@
 """The TFDS builder for image features."""
 
 import functools
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,10 +11,12 @@ import tensorflow_datasets as tfds
 
 from hast_jax.console import progress, say
 from hast_jax.errors import UserError
+from hast_jax.storage import cache_folder
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
 from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
 from hast_jax.tfds_builders.feature_h5 import H5File
 from hast_jax.tfds_builders.feature_tsv import TsvFile
+from hast_jax.tfds_builders.origins import remembered
 
 # TFDS holds a whole shard in memory while it writes.
 NUMBERS_PER_SHARD = 2**26
@@ -73,6 +76,20 @@ class ImageFeatures(SourceBuilder):
         held = zip(self.metadata["image_ids"].tolist(), self.metadata["region_counts"], strict=True)
         return {image_id: row for row, (image_id, regions) in enumerate(held) if regions}
 
+    @functools.cached_property
+    def fingerprints(self) -> np.ndarray:
+        """A number for each record that is equal for equal features, whatever their image id."""
+        if "fingerprints" in self.metadata:
+            return self.metadata["fingerprints"]
+
+        def feature_fingerprints(_: Path) -> list[int]:
+            """Release 0.1.0 prepared none, so they are computed once from the records."""
+            rows = progress(range(len(self.metadata["image_ids"])), "reading features")
+            return [_fingerprint(self.record(row)["features"]) for row in rows]
+
+        metadata = Path(self.data_dir, "metadata.npz")
+        return np.array(remembered(feature_fingerprints, metadata, cache_folder()), np.uint64)
+
     def image(self, image_id: int) -> Image:
         record = self.record(self.row_of[image_id])
         features, boxes = record["features"].reshape(-1, self.width), record["boxes"].reshape(-1, 4)
@@ -83,13 +100,18 @@ class ImageFeatures(SourceBuilder):
         files = open_features(self.origin.paths, Path(self.data_dir_root))
         image_ids = np.concatenate([file.image_ids for file in files])
         region_counts = np.zeros(len(image_ids), np.int32)
-        self.metadata.update(image_ids=image_ids, region_counts=region_counts)
+        fingerprints = np.zeros(len(image_ids), np.uint64)
+        self.metadata.update(
+            image_ids=image_ids, region_counts=region_counts, fingerprints=fingerprints
+        )
         self.metadata.update(width=files[0].width, backbone=files[0].backbone)
         rows = iter(progress(range(len(image_ids)), desc="converting features", unit="image"))
 
         def shard(file: FeatureFile, part: slice) -> Iterator[tuple[int, dict[str, Any]]]:
             for image in file.images(part):
-                region_counts[next(rows)] = len(image.features)
+                row = next(rows)
+                region_counts[row] = len(image.features)
+                fingerprints[row] = _fingerprint(image.features)
                 yield image.image_id, flattened(image._asdict())
 
         shards = []
@@ -100,3 +122,7 @@ class ImageFeatures(SourceBuilder):
             for start in range(0, len(file.image_ids), step):
                 shards.append(functools.partial(shard, file, slice(start, start + step)))
         return {self.SPLIT: shards}
+
+
+def _fingerprint(features: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(features.tobytes()).digest()[:8])

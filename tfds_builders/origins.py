@@ -25,6 +25,11 @@ class Origin:
     def of(cls, files: Sequence[Path], data_dir: Path) -> Origin:
         return cls(list(map(str, files)), [remembered(_sha256, path, data_dir) for path in files])
 
+    def is_unchanged(self, data_dir: Path) -> bool:
+        """Tells whether the files are still there, with the same content."""
+        present = all(path.is_file() for path in self.paths)
+        return present and Origin.of(self.paths, data_dir).digests == self.digests
+
     @property
     def digest(self) -> str:
         """Names what is prepared from them."""

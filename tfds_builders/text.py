@@ -1,6 +1,7 @@
 """Text to words."""
 
 import functools
+import zlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ def _tweet_tokenizer() -> Callable[[str], list[str]]:
 
 def normalized(text: str) -> str:
     return " ".join(text.lower().translate(_PLAIN_QUOTES).split())
+
+
+def text_hashes(texts: Iterable[str]) -> np.ndarray:
+    """Returns a number for each text that ignores its letter case and its blanks."""
+    plain = (" ".join(text.lower().split()).encode(errors="surrogatepass") for text in texts)
+    return np.fromiter(map(zlib.crc32, plain), np.uint64)
 
 
 def tokenize(text: str) -> list[str]:

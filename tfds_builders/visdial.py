@@ -16,7 +16,9 @@ from hast_jax.tfds_builders.visdial_files import Dialog, DialogFile, read_dialog
 class VisdialDialogs(DialogBuilder):
     """One split of VisDial v1.0 or v0.9 (Das et al., 2017), with its dense relevances."""
 
-    VERSION = tfds.core.Version("2.0.0")
+    VERSION = tfds.core.Version("2.1.0")
+    # Its records are alike, but it dropped the options of JSONL and built lists in file order.
+    SUPPORTED_VERSIONS: ClassVar[list[tfds.core.Version]] = [tfds.core.Version("2.0.0")]
     POOLS = ("captions", "questions", "answers")
     FEATURES: ClassVar[dict[str, Any]] = {
         "image_id": np.int64,
@@ -44,6 +46,7 @@ class VisdialDialogs(DialogBuilder):
             candidates=max(dialog.options.shape[1] for dialog in dialogs),
             labelled=source.labelled,
             generated=source.generated,
+            own_lists=source.own_lists,
         )
         pairs = zip(dialogs, source.captions, strict=True)
         return self._store_dialogs(dialogs, (f"{d.image_id} {caption}" for d, caption in pairs))

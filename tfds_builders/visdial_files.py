@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hast_jax import limits
+from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.files import read_json, read_json_lines
 from hast_jax.tfds_builders.candidate_lists import candidate_lists
@@ -21,6 +22,7 @@ from hast_jax.tfds_builders.records import (
     typed_field,
     whole_number,
 )
+from hast_jax.tfds_builders.text_dialogs import TextPools
 
 ROUND_KEYS = '"image_id" and "round_id"'  # of the records in dense and rank files
 
@@ -47,12 +49,19 @@ class DialogFile:
     answers: list[str]
     captions: list[str]
     dialogs: list[Dialog]
-    generated: bool
+    generated: bool = False
+    written_out: bool = False  # The file is JSON lines of text.
+    built_lists: bool = False  # The file has no options, so they were built for it.
 
     @property
     def labelled(self) -> bool:
         """Whether the true answers are given. Then every round has one."""
         return bool(self.dialogs[0].targets[0] != NONE)
+
+    @property
+    def own_lists(self) -> bool:
+        """Whether the lists of options are the user's or were built, and so may change."""
+        return self.written_out or self.built_lists
 
 
 def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
@@ -67,6 +76,8 @@ def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
         if not any(dialog.options.size for dialog in source.dialogs):
             source = _with_options(source)
         _check_together(source.dialogs)
+    if dense_path and source.built_lists:
+        raise UserError(f'{dense_path} rates options, but {path} lists no "answer_options".')
     if dense_path:
         source = dataclasses.replace(source, dialogs=_with_relevances(source.dialogs, dense_path))
     return source
@@ -86,20 +97,16 @@ def _read_official(path: Path) -> DialogFile:
 
 
 def _read_text(path: Path) -> DialogFile:
-    pools: dict[str, dict[str, int]] = {"question": {}, "answer": {}}
-
-    def indexed(turn: Any) -> dict[str, int]:
-        return {
-            key: pool.setdefault(text_field(turn, key), len(pool)) for key, pool in pools.items()
-        }
-
-    captions, dialogs = [], []
+    pools, captions, dialogs = TextPools(), [], []
     for place, record in read_json_lines(path):
         with located(place):
             captions.append(text_field(record, "caption"))
-            rounds = list(map(indexed, typed_field(record, "dialog", list)))
-            dialogs.append(_dialog({**record, "dialog": rounds}, *map(len, pools.values())))
-    return DialogFile(list(pools["question"]), list(pools["answer"]), captions, dialogs, False)
+            official = pools.official_record(record)
+            dialogs.append(_dialog(official, len(pools.questions), len(pools.answers)))
+    if pools.unread_keys:
+        say(f"{path.name} has keys that are not read: {', '.join(sorted(pools.unread_keys)):.200}.")
+    questions, answers = list(pools.questions), list(pools.answers)
+    return DialogFile(questions, answers, captions, dialogs, written_out=True)
 
 
 def _with_options(source: DialogFile) -> DialogFile:
@@ -108,18 +115,21 @@ def _with_options(source: DialogFile) -> DialogFile:
             raise UserError(
                 f'the last round of image {dialog.image_id} has no "answer" or "answer_options".'
             )
-    questions = np.concatenate([dialog.questions for dialog in source.dialogs])
-    answers = np.concatenate([dialog.answers for dialog in source.dialogs])
+    # The lists are drawn in order of image id, so that the order of the file decides nothing.
+    by_id = sorted(source.dialogs, key=lambda dialog: dialog.image_id)
+    questions = np.concatenate([dialog.questions for dialog in by_id])
+    answers = np.concatenate([dialog.answers for dialog in by_id])
     lists = candidate_lists(source.questions, source.answers, questions, answers)
-    ends = np.cumsum([len(dialog.questions) for dialog in source.dialogs])[:-1]
+    ends = np.cumsum([len(dialog.questions) for dialog in by_id])[:-1]
     nothing = np.zeros((0, lists[0].shape[1]), np.float32)
-    dialogs = [
-        dialog._replace(options=options, targets=targets, relevances=nothing)
+    listed = {
+        dialog.image_id: dialog._replace(options=options, targets=targets, relevances=nothing)
         for dialog, options, targets in zip(
-            source.dialogs, *(np.split(part, ends) for part in lists), strict=True
+            by_id, *(np.split(part, ends) for part in lists), strict=True
         )
-    ]
-    return dataclasses.replace(source, dialogs=dialogs)
+    }
+    dialogs = [listed[dialog.image_id] for dialog in source.dialogs]
+    return dataclasses.replace(source, dialogs=dialogs, built_lists=True)
 
 
 def _compact_options(record: dict[str, Any]) -> dict[str, Any]:
@@ -193,7 +203,8 @@ def _check_together(dialogs: list[Dialog]) -> None:
         seen.add(dialog.image_id)
         if labelled and NONE in dialog.targets:
             number = 1 + np.argmax(dialog.targets == NONE)
-            raise UserError(f'{image}, round {number} has no "gt_index", as other rounds do.')
+            key = "gt_index" if dialog.option_counts[number - 1] else "answer_options"
+            raise UserError(f'{image}, round {number} has no "{key}", as other rounds do.')
         if not dialog.options.size:
             raise UserError(f'{image} has no round with "answer_options".')
 

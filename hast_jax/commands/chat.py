@@ -10,6 +10,7 @@ from hast_jax.data.vocabulary import UNKNOWN
 from hast_jax.errors import UserError
 from hast_jax.interactive.conversation import Conversation
 from hast_jax.interactive.model import Model
+from hast_jax.streams import write_output
 
 HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
 
@@ -25,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         split=arguments.split,
         caption=arguments.caption,
     )
+    say(f"Answering with {model.run.choice}.")
     say(f"Caption: {talk.caption}" if talk.caption else "No caption; --caption gives one.")
     say(HELP)
     if isinstance(sys.stdin, io.TextIOWrapper):
@@ -38,7 +40,6 @@ def run(arguments: argparse.Namespace) -> None:
             _answer(model, talk, line.strip(), arguments.top)
         else:
             say(HELP)
-        sys.stdout.flush()
 
 
 def _next_line(round_id: int) -> str:
@@ -55,9 +56,9 @@ def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
     if words[-1] != "?":
         say(f"Only the first {len(words)} words are read.")
     answers = talk.ask(question, top)
-    print(f"Q{len(talk.history)}: {question}")
+    write_output(f"Q{len(talk.history)}: {question}\n")
     for answer in answers:
-        print(f"  {answer.probability:6.1%}  {answer.text}")
+        write_output(f"  {answer.probability:6.1%}  {answer.text}\n")
 
 
 def _obey(talk: Conversation, line: str) -> None:
@@ -76,4 +77,4 @@ def _obey(talk: Conversation, line: str) -> None:
         say(HELP)
         return
     for round_id, (question, answer) in enumerate(talk.history, start=1):
-        print(f"{round_id}: {question} | {answer}")
+        write_output(f"{round_id}: {question} | {answer}\n")

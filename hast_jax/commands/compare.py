@@ -32,7 +32,12 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _dialog_runs(path: Path, dense: Path | None, paths: list[Path]) -> tuple[Runs, bool]:
     source = read_dialogs(path, dense)
-    runs = [dialog_tallies(source.dialogs, read_submission(own, source.dialogs)) for own in paths]
+    runs = []
+    for own in paths:
+        # The bootstrap draws by position, so the order must not be the file's.
+        pairs = zip(source.dialogs, read_submission(own, source), strict=True)
+        dialogs, ranks = zip(*sorted(pairs, key=lambda pair: pair[0].image_id), strict=True)
+        runs.append(dialog_tallies(dialogs, ranks))
     if not runs[0]:
         raise UserError(f"{path} has no true answers to compare by. Use a val file.")
     return runs, source.generated

@@ -5,18 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.commands.run_flags import data_choice, data_labels, load_run, output_folder
+from hast_jax.commands.run_flags import (
+    data_choice,
+    data_labels,
+    default_output,
+    load_run,
+    named_output,
+)
 from hast_jax.console import say
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.evaluation.ensemble import combined
+from hast_jax.evaluation.overlap import Seen
+from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.tfds_builders.origins import short_digest
 from hast_jax.training.trained_run import TrainedRun
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    members = [load_run(workdir, arguments) for workdir in arguments.workdir]
-    splits = [member.split(arguments.split, data_choice(arguments)) for member in members]
+    output = named_output(arguments, RESULT_FILES)
+    members, data = [load_run(own, arguments) for own in arguments.workdir], data_choice(arguments)
+    splits = [member.split(arguments.split, data) for member in members]
     (first, *others), split = members, splits[0]
     for other, its_split in zip(others, splits[1:], strict=True):
         if not _same_dialogs(split, its_split):
@@ -25,25 +34,37 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 "Name the data for both with --source_dir."
             )
 
-    scores = [_scores(*pair, arguments.withhold) for pair in zip(members, splits, strict=True)]
-    stages = range(-max(map(len, scores)), 0)
-    # A one-stage member gives its scores to both stages.
-    totals = [np.sum([own[max(stage, -len(own))] for own in scores], axis=0) for stage in stages]
-
-    labels, name = first.checkpoint, ""
+    labels, name, combine = first.choice.labels, "", "sum"
     if others:
-        labels = {"members": [{"workdir": str(run.path), **run.checkpoint} for run in members]}
+        kinds = {(member.model.settings.generative, member.reranks) for member in members}
+        combine = arguments.combine or ("sum" if len(kinds) == 1 else "standardize")
+        named = [{"workdir": str(member.path), **member.choice.labels} for member in members]
+        labels = {"members": named, "combine": combine}
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
-    trained = np.concatenate([member.record.trained_dialogs for member in members])
-    output = output_folder(first, split, arguments, name)
-    return Scorecard(split, trained).write(totals, data_labels(arguments) | labels, output)
+    output = output or default_output(
+        first, split, arguments, RESULT_FILES, name, arguments.combine
+    )
+
+    scores = [_scores(*pair, arguments) for pair in zip(members, splits, strict=True)]
+    totals = combined(scores, standardize=combine == "standardize")
+    scorecard = Scorecard(split, Seen.union(member.seen(data) for member in members))
+    return scorecard.write(totals, data_labels(arguments) | labels, output)
 
 
-def _scores(member: TrainedRun, split: Split, withhold: str) -> list[np.ndarray]:
-    say(f"Evaluating {member.path / member.checkpoint['checkpoint']}")
-    return member.scores(split, withhold)
+def _scores(member: TrainedRun, split: Split, arguments: argparse.Namespace) -> list[np.ndarray]:
+    say(f"Evaluating {member.path}, with {member.choice}.")
+    split.mention_unknown_words(arguments.split)
+    return member.scores(split, arguments.withhold, arguments.eval_batch_size)
 
 
 def _same_dialogs(first: Split, other: Split) -> bool:
     same_file = first.origin.dialogs.digest == other.origin.dialogs.digest
-    return same_file and np.array_equal(first.fingerprints(), other.fingerprints())
+    if not (same_file and np.array_equal(first.fingerprints(), other.fingerprints())):
+        return False
+    if first.origin.dialogs_version == other.origin.dialogs_version:
+        return True
+    # Two releases may have given one file different lists of options.
+    return all(
+        np.array_equal(*(s.answer_hashes[s.dialog(index).options] for s in (first, other)))
+        for index in range(len(first))
+    )

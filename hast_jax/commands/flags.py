@@ -2,9 +2,35 @@
 
 import argparse
 from collections.abc import Callable
+from typing import Any
+
+from hast_jax.errors import UserError
 
 Add = Callable[..., object]
 SPLITS = ("train", "val", "test")
+
+
+class _OneValue(argparse.Action):
+    """Refuses a second value, which argparse would quietly put in the place of the first."""
+
+    def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        given = vars(namespace).setdefault("given", {})
+        if given.setdefault(self.dest, value) != value:
+            raise UserError(f"{flag} takes one value here, but got {given[self.dest]} and {value}.")
+        setattr(namespace, self.dest, value)
+
+
+def _refuse_empty(arguments: argparse.Namespace) -> None:
+    """An unset shell variable gives an empty value, which would pass for a default."""
+    given = vars(arguments).pop("given", {})
+    repeatable = {name: value for name, value in vars(arguments).items() if isinstance(value, list)}
+    for name, value in (given | repeatable).items():
+        if name != "caption" and _holds_empty_text(value):
+            raise UserError(f"--{name} is empty. Give it a value.")
+
+
+def _holds_empty_text(value: object) -> bool:
+    return any(map(_holds_empty_text, value)) if isinstance(value, list) else value == ""
 
 
 def parse(argv: list[str], description: str | None) -> argparse.Namespace:
@@ -25,8 +51,10 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
     ):
         summary, name = define.__doc__, define.__name__.removeprefix("_")
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.register("action", None, _OneValue)
         define(command.add_argument)
     arguments, others = parser.parse_known_args(argv)
+    _refuse_empty(arguments)
     if others and "config" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     arguments.overrides = others
@@ -66,6 +94,13 @@ def _evaluate(add: Add) -> None:
     """score a run or an ensemble, and write the EvalAI file or the guesses"""
     add("--workdir", required=True, action="append", help="a run folder; repeat it for an ensemble")
     _run_on_split(add)
+    add(
+        "--combine",
+        choices=("sum", "standardize"),
+        default="",
+        help="an ensemble's scores; default: sum for models of one kind, or else standardize",
+    )
+    add("--eval_batch_size", type=_positive, help="dialogs at a time; default: the run's")
     _hosts(add)
 
 
@@ -136,13 +171,13 @@ def _labels(add: Add) -> None:
 
 def _run_on_split(add: Add) -> None:
     add("--split", choices=SPLITS, default="val")
-    add("--output", default="", help="default: a folder in WORKDIR/evaluation")
+    add("--output", default="", metavar="FOLDER", help="default: a folder in WORKDIR/evaluation")
     add("--withhold", choices=("history", "answers", "image"), default="", help="hide that")
     _checkpoint_and_data(add)
 
 
 def _checkpoint_and_data(add: Add) -> None:
-    add("--phase", default="", help="default: the last one trained")
+    add("--phase", default="", help="default: the phase, epoch and stage that scored best on val")
     add("--checkpoint", choices=("best", "latest"), default="best")
     for key in ("source_dir", "data_dir", "features", "version"):
         add(f"--{key}", default="", help=f"in place of the run's data.{key}")

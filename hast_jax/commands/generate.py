@@ -7,14 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax.commands.run_flags import data_choice, data_labels, load_run, output_folder
+from hast_jax.commands.run_flags import (
+    data_choice,
+    data_labels,
+    default_output,
+    load_run,
+    named_output,
+)
 from hast_jax.console import progress
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.metrics import generated_label
-from hast_jax.files import write_json
 from hast_jax.models.network import Params
 from hast_jax.models.products import precision_of
 from hast_jax.training import parallel
@@ -22,6 +27,7 @@ from hast_jax.training.trained_run import TrainedRun
 
 # Beams on one device at a time; each has logits over the whole vocabulary for every round.
 BEAMS_PER_DEVICE = 128
+_ANSWERS = "answers.json"
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -29,6 +35,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError("generate takes one --workdir.")
     if arguments.beam_width > BEAMS_PER_DEVICE:
         raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
+    output = named_output(arguments, [_ANSWERS])
     trained = load_run(arguments.workdir[0], arguments)
     if not trained.model.settings.generative:
         raise UserError(
@@ -36,16 +43,23 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             "as the config synergistic_generative does."
         )
     split = trained.split(arguments.split, data_choice(arguments)).subset(slice(arguments.limit))
+    output = output or default_output(trained, split, arguments, [_ANSWERS])
+    assert output is not None
     beams = dict(_search(trained, split, arguments))
     records = [
         record
         for index in sorted(beams)
         for record in _records(trained, split, index, *beams[index])
     ]
-    path = output_folder(trained, split, arguments) / "answers.json"
-    write_json(path, records, indent=1)
-    summary = {"answers": str(path), "dialogs": len(split), "rounds": len(records)}
-    return summary | generated_label(split.generated) | data_labels(arguments) | trained.checkpoint
+    output.write({_ANSWERS: records}, indent={_ANSWERS: 1})
+    summary = {
+        "answers": str(output.path / _ANSWERS),
+        "dialogs": len(split),
+        "rounds": len(records),
+    }
+    return (
+        summary | generated_label(split.generated) | data_labels(arguments) | trained.choice.labels
+    )
 
 
 def _search(

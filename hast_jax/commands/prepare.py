@@ -5,6 +5,8 @@ import dataclasses
 import json
 from typing import Any
 
+import numpy as np
+
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
 from hast_jax.data import preparation
@@ -13,6 +15,7 @@ from hast_jax.data.data_check import check_data
 from hast_jax.data.preparation import FoundSplit, PreparedSplit
 from hast_jax.errors import MissingFileError
 from hast_jax.evaluation.metrics import generated_label
+from hast_jax.evaluation.overlap import count_shared, shared_images_note
 from hast_jax.settings import DataSettings
 
 
@@ -29,8 +32,16 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.check_only:
         preparation.require_usable(data, found)
         return report
-    for name, split in preparation.convert(data, found, catalogued=True).items():
+    prepared = preparation.convert(data, found, catalogued=True)
+    images = {
+        name: own.image_fingerprints(np.flatnonzero(own.kept)) for name, own in prepared.items()
+    }
+    for name, split in prepared.items():
         report[name] |= _summary(split)
+        if name != "train" and "train" in prepared:
+            report[name]["shared_images"] = shared = count_shared(images[name], images["train"])
+            if shared:
+                say(shared_images_note(shared, name))
     return report
 
 

@@ -11,6 +11,7 @@ from hast_jax.commands.run_flags import data_choice, load_run
 from hast_jax.console import say
 from hast_jax.data.split import Split
 from hast_jax.errors import MissingFileError, UserError
+from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.extraction.photos import PhotoFile, flickr_split, open_photos
 from hast_jax.files import local_path, write_text
@@ -28,10 +29,13 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     output = stored_path(arguments.output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output must name a file that ends in .html, not {output}.")
+    if output.exists() and not page.is_report(output.read_bytes()):
+        raise UserError(f"{output} exists, and is not a report. Give another --output.")
+    require_writable(output.parent)
     if arguments.samples > MOST_SAMPLES:
         raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
     trained = load_run(arguments.workdir, arguments)
-    split = trained.split(arguments.split, data_choice(arguments))
+    split = trained.split(arguments.split, data_choice(arguments)).by_image_id()
     if NONE in sensitivity.targets_of(split.dialog(0)):
         raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
     folders = list(map(local_path, arguments.images))
@@ -40,7 +44,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         if photos:
             _require_own_photos(trained, split, photos, arguments)
         figures, drawn = _measure(trained, split, photos, arguments)
-    figures = {"split": arguments.split, **trained.checkpoint, **figures}
+    figures = {"split": arguments.split, **trained.choice.labels, **figures}
     about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
     curves = page.learning_curves(read_log(trained.path))
     write_text(output, page.render(curves=curves, **about, **figures, **drawn))
@@ -81,7 +85,7 @@ def _measure(
     stages, dialogs = trained.scores(split), [split.dialog(index) for index in range(len(split))]
     outcomes = sensitivity.run_probes(split, stages[-1][:tampered], trained.scores)
     figures = {
-        "metrics": Scorecard(split, trained.record.trained_dialogs).fill(stages)[0],
+        "metrics": Scorecard(split, trained.seen(data_choice(arguments))).fill(stages)[0],
         "by": breakdown.breakdowns(split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])),
         "tampered_dialogs": tampered,
         "sensitivity": sensitivity.sensitivity(outcomes, split.games),

@@ -1,11 +1,12 @@
 """The flags with which commands name a trained run, its data and their output."""
 
 import argparse
+from collections.abc import Sequence
 
-from etils import epath
-
+from hast_jax import hosts
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
+from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.files import local_path
 from hast_jax.storage import stored_path
 from hast_jax.training.trained_run import DataChoice, TrainedRun
@@ -27,12 +28,23 @@ def data_labels(arguments: argparse.Namespace) -> dict[str, str]:
     return {"split": arguments.split, **withheld}
 
 
-def output_folder(
-    trained: TrainedRun, split: Split, arguments: argparse.Namespace, *more: str
-) -> epath.Path:
-    """Evaluations of different things get different folders."""
-    if arguments.output:
-        return stored_path(arguments.output)
+def named_output(arguments: argparse.Namespace, files: Sequence[str]) -> ResultsFolder | None:
+    """Checks --output, if it is given. Only the lead host gets a folder."""
+    if not (arguments.output and hosts.is_lead()):
+        return None
+    return ResultsFolder(stored_path(arguments.output), files, in_run=False)
+
+
+def default_output(
+    trained: TrainedRun,
+    split: Split,
+    arguments: argparse.Namespace,
+    files: Sequence[str],
+    *more: str,
+) -> ResultsFolder | None:
+    """Evaluations of different things get different folders in the run."""
+    if not hosts.is_lead():
+        return None
     own = split.origin.digest in (origin.digest for origin in trained.record.origins.values())
     parts = [
         arguments.split,
@@ -43,4 +55,5 @@ def output_folder(
         arguments.withhold and f"without_{arguments.withhold}",
         *more,
     ]
-    return trained.path / "evaluation" / "_".join(filter(None, parts))
+    folder = trained.path / "evaluation" / "_".join(filter(None, parts))
+    return ResultsFolder(folder, files, in_run=True)

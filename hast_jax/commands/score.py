@@ -13,7 +13,7 @@ from hast_jax.tfds_builders.visdial_files import read_dialogs
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     dense = local_path(arguments.dense) if arguments.dense else None
     source = read_dialogs(local_path(arguments.dialogs), dense)
-    ranks = read_submission(local_path(arguments.ranks), source.dialogs)
+    ranks = read_submission(local_path(arguments.ranks), source)
     if not source.labelled:
         say("The submission is valid. The dialogs have no true answers to score it by.")
     return dialog_metrics(source.dialogs, ranks) | generated_label(source.generated)

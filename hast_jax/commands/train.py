@@ -5,23 +5,27 @@ import contextlib
 from typing import Any
 
 import jax
+from etils import epath
 
 from hast_jax import hosts
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.console import say
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import count_shared, shared_images_note
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.evaluation.results_folder import ResultsFolder
+from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.models.building import build_model
 from hast_jax.models.network import Params
 from hast_jax.settings import Settings
 from hast_jax.storage import locked
 from hast_jax.training.initialization import example_batch, initial_params
 from hast_jax.training.loop import Trainer
-from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.model_choice import choose
+from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.run_plan import plan_run, require_continuable
-from hast_jax.training.schedule import reranks
+from hast_jax.training.run_record import RunRecord
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -53,15 +57,28 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
         params = initial_params(model, settings, vocabulary, first.split)
     _announce(record, first.split, val, params)
 
+    results = run.path / "evaluation" / "val"
+    if run.trained_phases():  # Results that cannot be replaced are refused before the training.
+        _results_folder(results)
     run.write(record, first.split)
-    validator = Predictor(model, val, settings.eval_batch_size)
-    scorecard = Scorecard(val, record.trained_dialogs)
+    validator, scorecard = (
+        Predictor(model, val, settings.eval_batch_size),
+        Scorecard(val, record.seen),
+    )
     Trainer(settings, model, validator, scorecard, run).train(phases, params)
-    params, labels = run.weights()
-    scores = validator.scores(params, reranks(settings, labels["phase"]))
+
+    choice = choose(run, settings)
+    say(f"The best on val are {choice}.")
+    params = run.checkpoints(choice.phase).restore_params(choice.kind)
+    labels = {"split": "val", **choice.labels}
     if first.split.left_out:
         labels["train_left_out"] = first.split.left_out
-    return scorecard.write(scores, {"split": "val", **labels}, run.path / "evaluation" / "val")
+    scores = validator.scores(params, rerank=choice.stage > 1)
+    return scorecard.write(scores, labels, _results_folder(results))
+
+
+def _results_folder(path: epath.Path) -> ResultsFolder | None:
+    return ResultsFolder(path, RESULT_FILES, in_run=True) if hosts.is_lead() else None
 
 
 def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> None:
@@ -74,3 +91,6 @@ def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> No
     for name, split in (("train", train), ("val", val)):
         if counts := [f"{count:,} {reason}" for reason, count in split.left_out.items()]:
             say(f"Left out of {name}: {', '.join(counts)}.")
+        split.mention_unknown_words(name)
+    if shared := count_shared(val.image_fingerprints(), record.seen.trained_images):
+        say(shared_images_note(shared, "val"))

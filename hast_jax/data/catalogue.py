@@ -24,6 +24,7 @@ class SplitOrigin:
     dialogs: Origin
     features: Origin | None
     features_place: str  # the file, folder or pattern that named them
+    dialogs_version: str = "2.0.0"  # of the prepared dialogs; release 0.1.0 did not record it
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> SplitOrigin:

@@ -11,7 +11,7 @@ from hast_jax.data.catalogue import data_folder
 from hast_jax.data.glove import read_glove
 from hast_jax.data.preparation import FoundSplit, feature_bytes, training_names
 from hast_jax.data.split import training_vocabulary
-from hast_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary
+from hast_jax.data.vocabulary import SPECIAL_WORDS
 from hast_jax.files import local_path
 from hast_jax.settings import DataSettings, Settings
 from hast_jax.tfds_builders.base import working_folder
@@ -27,7 +27,8 @@ def check_data(found: Mapping[str, FoundSplit], settings: Settings) -> dict[str,
         words = len(vocabulary) - len(SPECIAL_WORDS)
         report["vocabulary"] = {"words": words}
         for name, split in found.items():
-            report[name]["unknown_word_share"] = _unknown_share(split, vocabulary)
+            share = vocabulary.unknown_share(split.dialogs.word_counts(split.kept))
+            report[name]["unknown_word_share"] = round(share, 4)
         if data.glove:
             vectors = read_glove(local_path(data.glove), vocabulary, settings.model.embedding_size)
             report["vocabulary"]["glove_coverage"] = round(len(vectors) / max(words, 1), 4)
@@ -55,9 +56,3 @@ def _check_split(split: FoundSplit, settings: DataSettings) -> dict[str, Any]:
             "missing_image_ids": missing[:LISTED_IDS].tolist(),
         }
     return report
-
-
-def _unknown_share(split: FoundSplit, vocabulary: Vocabulary) -> float:
-    counts, known = split.dialogs.word_counts(split.kept), set(vocabulary.words)
-    unknown = sum(count for word, count in counts.items() if word not in known)
-    return round(unknown / sum(counts.values()), 4)

@@ -18,7 +18,9 @@ from hast_jax.tfds_builders.records import as_numbers
 def read_glove(path: Path, vocabulary: Vocabulary, width: int) -> dict[int, np.ndarray]:
     """The vectors of the vocabulary's words that the file has, by word id."""
     # Bytes throughout: the words of a large file need never be decoded.
-    id_of = {word.encode(): index for index, word in enumerate(vocabulary.words)}
+    id_of = {
+        word.encode(errors="surrogatepass"): index for index, word in enumerate(vocabulary.words)
+    }
     vectors: dict[int, np.ndarray] = {}
     first = True
     with _opened(path, width) as file:

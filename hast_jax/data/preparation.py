@@ -7,10 +7,10 @@ import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from hast_jax.console import say
 from hast_jax.data import catalogue, selection, sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
 from hast_jax.data.generated import generated_folder
@@ -30,6 +30,7 @@ from hast_jax.tfds_builders.visdial import VisdialDialogs
 class FoundSplit:
     """Its dialogs are prepared, and its features are located."""
 
+    name: str
     origin: SplitOrigin  # with features only where prepared ones stand in for files that are gone
     dialogs: DialogBuilder
     kept: np.ndarray
@@ -47,11 +48,24 @@ class FoundSplit:
 
 @dataclasses.dataclass(frozen=True)
 class PreparedSplit:
+    name: str
     origin: SplitOrigin
     dialogs: DialogBuilder
     images: ImageFeatures | None
     kept: np.ndarray
     left_out: dict[str, int]
+
+    def image_fingerprints(self, records: np.ndarray) -> np.ndarray:
+        """Returns a number for each of those dialogs that names its image in any file.
+
+        It comes from the image's features, or from its id if the run has no features.
+        """
+        image_ids = self.dialogs.metadata["image_ids"][records]
+        if self.images:
+            return self.images.fingerprints[[self.images.row_of[i] for i in image_ids.tolist()]]
+        # The Flickr photos of v1.0 val and test reuse COCO's ids, none of which has the top bit.
+        from_flickr = self.origin.version == "1.0" and self.name != "train"
+        return image_ids.astype(np.uint64) | np.uint64(from_flickr << 63)
 
 
 def training_names(settings: DataSettings) -> list[str]:
@@ -75,15 +89,27 @@ def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataS
     return settings, known or {}
 
 
-def prepare_split(settings: DataSettings, name: str, known: Origins) -> PreparedSplit:
-    return convert(settings, find_splits(settings, [name], known))[name]
+def prepare_split(
+    settings: DataSettings, name: str, known: Origins, started_with: Origins | None = None
+) -> PreparedSplit:
+    return convert(settings, find_splits(settings, [name], known, started_with))[name]
+
+
+def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> PreparedSplit | None:
+    """Opens the split if all of it is prepared, without a look at its source files."""
+    dialogs = _prepared_dialogs(settings, origin)
+    images = ImageFeatures(origin.features, data_folder(settings)) if origin.features else None
+    if not dialogs or (images and not images.is_prepared()):
+        return None
+    kept = selection.by_status(dialogs, settings).kept
+    return _converted(settings, FoundSplit(name, origin, dialogs, kept, []), images)
 
 
 def prepare_for_training(
-    settings: DataSettings, known: Origins | None = None
+    settings: DataSettings, known: Origins | None = None, started_with: Origins | None = None
 ) -> dict[str, PreparedSplit]:
     settings, known = settled(settings, known)
-    found = find_splits(settings, training_names(settings), known)
+    found = find_splits(settings, training_names(settings), known, started_with)
     for split in found.values():
         if not split.dialogs.metadata["labelled"]:
             raise UserError(f'{split.origin.dialogs.files[0]} has no "gt_index" to train with.')
@@ -91,58 +117,101 @@ def prepare_for_training(
 
 
 def find_splits(
-    settings: DataSettings, names: Sequence[str], known: Origins
+    settings: DataSettings,
+    names: Sequence[str],
+    known: Origins,
+    started_with: Origins | None = None,
 ) -> dict[str, FoundSplit]:
     """From the source files as they are now.
 
     With no `source_dir` set, the folder and the features are those of `known`, and where
-    their files are gone the data once prepared from them stands in.
+    their files are gone the data once prepared from them stands in. A stored run names the
+    data that it `started_with`, and keeps it as it was prepared while the files are unchanged.
     """
     known = {} if settings.source_dir else known
     folder, version = _source_folder(settings, known)
     place = Path(known["val"].features_place) if known else folder
     if settings.has_features and settings.features != "auto":
         place = local_path(settings.features)
-    found = {name: _find(settings, name, folder, version, place, known.get(name)) for name in names}
+    found = {}
+    for name in names:
+        earlier, own = known.get(name), (started_with or {}).get(name)
+        its_version, dialogs = _find_dialogs(settings, name, folder, version, earlier, own)
+        origin = SplitOrigin(
+            str(folder), its_version, dialogs.origin, None, str(place), str(dialogs.version)
+        )
+        split = FoundSplit(name, origin, dialogs, selection.by_status(dialogs, settings).kept, [])
+        found[name] = (
+            _with_features(settings, split, earlier, own) if settings.has_features else split
+        )
     if len({split.origin.version for split in found.values()}) > 1:
         raise UserError(f"The splits in {folder} are of different versions.")
     return found
 
 
-def _find(
+def _find_dialogs(
     settings: DataSettings,
     name: str,
     folder: Path,
     version: str,
-    place: Path,
     earlier: SplitOrigin | None,
-) -> FoundSplit:
-    data_dir = data_folder(settings)
-    builder, local = GuesswhatGames if settings.games else VisdialDialogs, working_folder(data_dir)
-
-    def standing_in(builder: Any, origin: Origin | None, error: MissingFileError) -> Any:
-        if origin and (prepared := builder(origin, data_dir)).is_prepared():
-            return prepared
-        raise error
-
+    own: SplitOrigin | None,
+) -> tuple[str, DialogBuilder]:
+    data_dir, dialogs = data_folder(settings), None
     try:
         version, paths = sources.dialog_files(folder, version, name)
-        dialogs = builder(Origin.of(paths, local), data_dir)
-    except MissingFileError as error:
-        origin = earlier.dialogs if earlier and earlier.version == version else None
-        dialogs = standing_in(builder, origin, error)
+    except MissingFileError:
+        if earlier and earlier.version == version:
+            dialogs = _prepared_dialogs(settings, earlier)
+        if not dialogs:
+            raise
+    else:
+        origin = Origin.of(paths, working_folder(data_dir))
+        if own and own.dialogs.digests == origin.digests:
+            dialogs = _prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
+        dialogs = dialogs or _dialog_builder(settings)(origin, data_dir)
     dialogs.prepare()
+    if version == "own" and dialogs.version != dialogs.VERSION:
+        say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
+    return version, dialogs
 
-    kept, files, features = selection.by_status(dialogs, settings).kept, [], None
-    if settings.has_features:
+
+def _dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
+    return GuesswhatGames if settings.games else VisdialDialogs
+
+
+def _prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
+    builder = _dialog_builder(settings)
+    dialogs = builder(origin.dialogs, data_folder(settings), origin.dialogs_version)
+    return dialogs if dialogs.is_prepared() else None
+
+
+def _with_features(
+    settings: DataSettings, split: FoundSplit, earlier: SplitOrigin | None, own: SplitOrigin | None
+) -> FoundSplit:
+    origin, data_dir = split.origin, data_folder(settings)
+    local = working_folder(data_dir)
+
+    def prepared_features(before: SplitOrigin | None) -> Origin | None:
+        features = (
+            before.features if before and before.features_place == origin.features_place else None
+        )
+        if not (features and ImageFeatures(features, data_dir).is_prepared()):
+            return None
+        serves = all(sources.may_serve(path, origin.version, split.name) for path in features.paths)
+        return features if serves else None
+
+    features = prepared_features(own)
+    if not (features and features.is_unchanged(local)):
         try:
-            image_ids = dialogs.metadata["image_ids"][kept]
-            files = sources.feature_files(place, version, name, image_ids, local)
-        except MissingFileError as error:
-            origin = earlier.features if earlier and earlier.features_place == str(place) else None
-            features = standing_in(ImageFeatures, origin, error).origin
-    found = SplitOrigin(str(folder), version, dialogs.origin, features, str(place))
-    return FoundSplit(found, dialogs, kept, files)
+            image_ids = split.dialogs.metadata["image_ids"][split.kept]
+            place = Path(origin.features_place)
+            files = sources.feature_files(place, origin.version, split.name, image_ids, local)
+            return dataclasses.replace(split, files=files)
+        except MissingFileError:
+            if not (features := prepared_features(earlier)):
+                raise
+    return dataclasses.replace(split, origin=dataclasses.replace(origin, features=features))
 
 
 def convert(
@@ -207,12 +276,13 @@ def _converted(
 ) -> PreparedSplit:
     dialogs = split.dialogs
     if not images:
-        return PreparedSplit(split.origin, dialogs, None, *selection.by_status(dialogs, settings))
+        chosen = selection.by_status(dialogs, settings)
+        return PreparedSplit(split.name, split.origin, dialogs, None, *chosen)
     images.prepare()
     held = np.array(list(images.row_of), np.int64)
     chosen = selection.with_images(dialogs, settings, held, images.origin.files)
     origin = dataclasses.replace(split.origin, features=images.origin)
-    return PreparedSplit(origin, dialogs, images, *chosen)
+    return PreparedSplit(split.name, origin, dialogs, images, *chosen)
 
 
 def _source_folder(settings: DataSettings, known: Origins) -> tuple[Path, str]:

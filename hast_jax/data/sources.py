@@ -1,8 +1,8 @@
 """Finds a split's files among those that a user downloaded."""
 
 import contextlib
-import glob
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from hast_jax.tfds_builders.feature_h5 import split_attribute
 from hast_jax.tfds_builders.image_features import is_tsv, open_features
 
 GAMES = "guesswhat"  # in place of a version
+_IN_COCO = (GAMES, "0.9")
 
 
 def _names(version: str, split: str) -> tuple[str, str]:
@@ -56,53 +57,74 @@ def feature_paths(place: Path) -> list[Path]:
     if place.is_dir():
         paths = [p for p in place.iterdir() if p.suffix.lower() in (".h5", ".hdf5") or is_tsv(p)]
     else:
-        paths = [place] if place.exists() else [Path(name) for name in glob.glob(str(place))]
+        # A folder's own name may hold brackets, so the pattern starts below the last real folder.
+        folder = next(path for path in (place, *place.parents) if path.exists())
+        paths = [place] if folder == place else list(folder.glob(str(place.relative_to(folder))))
     return sorted(path for path in paths if not path.name.startswith("."))
 
 
 def split_label(path: Path) -> str | None:
     """The VisDial v1.0 split that a file is for, by its `split` attribute or else its name."""
-    return split_named("" if is_tsv(path) else split_attribute(path)) or split_named(path.name)
+    return _split_by_attribute(path) or split_named(path.name)
+
+
+def _split_by_attribute(path: Path) -> str | None:
+    return split_named(split_attribute(path)) if path.exists() and not is_tsv(path) else None
+
+
+def may_serve(path: Path, version: str, split: str) -> bool:
+    """Tells whether that feature file can hold images of the split.
+
+    An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr photos,
+    and users number the photos of each split from 1. So a file that is marked for one split serves
+    no other, except for the data sets that lie wholly in COCO, whose ids are unique.
+    """
+    label, name = split_label(path), path.name.lower()
+    if version in _IN_COCO:
+        from_flickr = _split_by_attribute(path) not in (None, "train", split)
+        return not (from_flickr or re.search(r"(val|test)2018", name))
+    return label in (split, None) or (version == "own" and split == "val" and "trainval" in name)
 
 
 def feature_files(
     place: Path, version: str, split: str, image_ids: np.ndarray, data_dir: Path
 ) -> list[FeatureFile]:
-    """The files at `place` that hold most of the split's images.
-
-    An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr
-    photos. So a file marked for another split is never used, except that the train file, which
-    is all of COCO 2014, may serve every split of the other data sets.
-    """
-    labels = {path: split_label(path) for path in feature_paths(place)}
+    """The files at `place` that may serve the split, and hold most of its images."""
+    paths = feature_paths(place)
+    serving = [path for path in paths if may_serve(path, version, split)]
     best: list[FeatureFile] = []
     most = -1
-    for files in _groups(labels, version, split, data_dir):
+    for files in _groups(serving, version, split, data_dir):
         held = int(np.isin(image_ids, _ids(files)).sum())
         if held > most:
             best, most = files, held
         if held == len(image_ids):
             break
     if not best:
-        others = "".join(f" {path.name} is for {label}." for path, label in labels.items())
+        others = "".join(f" {path.name} is for {split_label(path)}." for path in paths)
         raise MissingFileError(
-            f"Found no HDF5 or TSV features for {split} at {place}.{others} Point data.features "
-            "at them, or make them with `hast-jax extract`; data.features=none trains without."
+            f"Found no HDF5 or TSV features for {split} at {place}, so its images are missing."
+            f"{others} Point data.features at them, or make them with `hast-jax extract`; "
+            "data.features=none trains without."
         )
     return best
 
 
 def _groups(
-    labels: dict[Path, str | None], version: str, split: str, data_dir: Path
+    paths: Sequence[Path], version: str, split: str, data_dir: Path
 ) -> Iterator[list[FeatureFile]]:
-    """The files of each label that may serve. Then all of them, if no id is in two."""
-    wanted = {"1.0": [split, None], "0.9": ["train", split, None]}
-    for label in dict.fromkeys(wanted.get(version, [split, None, "train"])):
-        if paths := [path for path in labels if labels[path] == label]:
-            yield open_features(paths, data_dir)
-    if version != "1.0" and len(set(labels.values())) > 1:
+    """Yields the sets of files to try: those of each label, then all, if no id is in two."""
+    by_label: dict[str | None, list[Path]] = {}
+    for path in paths:
+        by_label.setdefault(split_label(path), []).append(path)
+    preferred = ("train", split, None) if version == "0.9" else (split, None, "train")
+    labels = [label for label in dict.fromkeys(preferred) if label in by_label]
+    # Outside COCO, a file with more of the same ids may well hold other photos.
+    for label in labels if version in _IN_COCO else labels[:1]:
+        yield open_features(by_label[label], data_dir)
+    if version != "1.0" and len(by_label) > 1:
         with contextlib.suppress(UserError):
-            yield open_features(list(labels), data_dir)
+            yield open_features(paths, data_dir)
 
 
 def _ids(files: list[FeatureFile]) -> np.ndarray:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from hast_jax.console import say
+from hast_jax.data.option_order import fixed_order, reordered
 from hast_jax.data.plan import distinct_sentences
 from hast_jax.data.preparation import FoundSplit, PreparedSplit
 from hast_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
 from hast_jax.settings import DataSettings
 from hast_jax.tfds_builders.guesswhat import ANSWER_WORDS
 from hast_jax.tfds_builders.records import NONE
-from hast_jax.tfds_builders.text import TokenizedPool
+from hast_jax.tfds_builders.text import TokenizedPool, text_hashes
 
 
 class Split:
@@ -25,13 +27,16 @@ class Split:
     def __init__(
         self, prepared: PreparedSplit, vocabulary: Vocabulary, settings: DataSettings
     ) -> None:
-        self._dialogs, self.images = prepared.dialogs, prepared.images
+        self._prepared, self._dialogs, self.images = prepared, prepared.dialogs, prepared.images
+        self._vocabulary = vocabulary
         self.origin, self.left_out, self.games = prepared.origin, prepared.left_out, settings.games
         metadata = self._dialogs.metadata
         self.candidates: int = metadata["candidates"]
         self.generated: bool = metadata["generated"]
         self.question_texts: list[str] = metadata["questions"]
         self.answer_texts: list[str] = metadata["answers"]
+        self.answer_hashes = text_hashes(self.answer_texts)
+        self.own_lists: bool = metadata.get("own_lists", self.origin.version == "own")
         self._records = np.flatnonzero(prepared.kept)
         self._variants: Sequence[Any] = ()
         self.lengths: np.ndarray = metadata["round_counts"][self._records]
@@ -61,14 +66,18 @@ class Split:
     @functools.cached_property
     def answer_shares(self) -> np.ndarray:
         """How often the split says each answer of its pool."""
-        chosen = np.isin(np.arange(len(self._dialogs.metadata["image_ids"])), self._records)
-        said = self._dialogs.said("answers", chosen)
+        said = self._dialogs.said("answers", self._chosen())
         return (np.bincount(said, minlength=len(self.answer_texts)) / len(said)).astype(np.float32)
 
     def dialog(self, index: int) -> Any:
-        """A `Dialog`, or a `Game`."""
+        """Returns a `Game`, or a `Dialog` with its options in the order that models see."""
         if self._variants:
             return self._variants[index]
+        listed = self.listed_dialog(index)
+        return listed if self.games else reordered(listed, fixed_order(listed, self.answer_hashes))
+
+    def listed_dialog(self, index: int) -> Any:
+        """Returns the dialog with its options as its file lists them."""
         return self._dialogs.dialog(int(self._records[index]))
 
     def image(self, index: int) -> np.ndarray:
@@ -107,6 +116,25 @@ class Split:
     def fingerprints(self) -> np.ndarray:
         """A number for each dialog that is the same in any file."""
         return self._dialogs.metadata["fingerprints"][self._records]
+
+    def image_fingerprints(self) -> np.ndarray:
+        return self._prepared.image_fingerprints(self._records)
+
+    def mention_unknown_words(self, name: str) -> None:
+        """Says so if the model cannot read most of the split, as with text that has no blanks."""
+        share = self._vocabulary.unknown_share(self._dialogs.word_counts(self._chosen()))
+        if share > 0.5:
+            say(
+                f"Most words of {name} ({share:.0%}) are unknown to the model, so its scores mean "
+                "little. A word needs blanks around it, and data.min_word_count uses in train."
+            )
+
+    def _chosen(self) -> np.ndarray:
+        return np.isin(np.arange(len(self._dialogs.metadata["image_ids"])), self._records)
+
+    def by_image_id(self) -> Split:
+        """Returns the same dialogs in an order that does not depend on their file's."""
+        return self.subset(np.lexsort((self.fingerprints(), self.image_ids)))
 
     def subset(self, chosen: np.ndarray | slice) -> Split:
         subset = copy.copy(self)

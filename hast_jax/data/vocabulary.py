@@ -28,6 +28,11 @@ class Vocabulary:
     def ids(self, words: Sequence[str]) -> np.ndarray:
         return np.array([self._id_of.get(word, UNKNOWN) for word in words], np.int32)
 
+    def unknown_share(self, counts: Mapping[str, int]) -> float:
+        """Returns the share of all uses of words that are not in the vocabulary."""
+        unknown = sum(count for word, count in counts.items() if word not in self._id_of)
+        return unknown / sum(counts.values())
+
     @functools.cached_property
     def _id_of(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.words)}

@@ -1,13 +1,12 @@
 """GuessWhat?!'s error rate and guesses, from ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hast_jax.errors import UserError
-from hast_jax.files import write_json
 from hast_jax.tfds_builders.guesswhat_files import Game
 from hast_jax.tfds_builders.records import located, records_of, whole_number
 
@@ -18,8 +17,8 @@ def game_metrics(games: Sequence[Game], ranks: Sequence[np.ndarray]) -> dict[str
     return {"error": float(np.mean(wrong)), "games": len(games)}
 
 
-def write_guesses(path: Any, games: Sequence[Game], ranks: Sequence[np.ndarray]) -> None:
-    records = [
+def guess_records(games: Sequence[Game], ranks: Iterable[np.ndarray]) -> list[dict[str, int]]:
+    return [
         {
             "game_id": game.game_id,
             "guess": int(game.object_ids[rows[0].argmin()]),
@@ -27,7 +26,6 @@ def write_guesses(path: Any, games: Sequence[Game], ranks: Sequence[np.ndarray])
         }
         for game, rows in zip(games, ranks, strict=True)
     ]
-    write_json(path, records, indent=None)
 
 
 def read_errors(path: Path, games: Sequence[Game]) -> dict[int, bool]:

@@ -1,5 +1,6 @@
 """VisDial's metrics, from ranks."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ class Tally(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return float(self.sums.sum() / self.counts.sum())
+        # An exact sum does not depend on the order of the dialogs.
+        return math.fsum(self.sums) / float(self.counts.sum())
 
 
 def means(tallies: Mapping[str, Tally]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from hast_jax.data.loader import Loader, stack
 from hast_jax.data.plan import pad_rows
 from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
+from hast_jax.errors import fitting_in_memory
 from hast_jax.models.network import Network, Params
 from hast_jax.models.products import precision_of
 from hast_jax.training import parallel
@@ -83,6 +84,7 @@ class Predictor:
 
         self._scorer = scorer
 
+    @fitting_in_memory("Lower eval_batch_size, which `evaluate` takes as --eval_batch_size.")
     def scores(self, params: Params, rerank: bool = True) -> list[np.ndarray]:
         """Those after each stage, [dialogs, T, N], on every host."""
         params = parallel.replicate(params)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 def rank_of(scores: jax.Array, option: jax.Array) -> jax.Array:
     """The rank, from 1, of `option` [...] among `scores` [..., N].
 
-    Ties go by position and NaN comes last, so a constant or broken model gains nothing.
+    NaN comes last. Ties go by position, so the options' order must not tell which is true;
+    `data/option_order.py` sees to that.
     """
     scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)
     own = jnp.take_along_axis(scores, option[..., None], axis=-1)

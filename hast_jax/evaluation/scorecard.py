@@ -6,58 +6,91 @@ from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 
-from hast_jax import hosts
 from hast_jax.console import say
+from hast_jax.data.option_order import fixed_order
 from hast_jax.data.split import Split
-from hast_jax.evaluation.guesses import game_metrics, write_guesses
+from hast_jax.evaluation.guesses import game_metrics, guess_records
 from hast_jax.evaluation.metrics import dialog_metrics, generated_label
+from hast_jax.evaluation.overlap import Seen, count_shared, shared_images_note
 from hast_jax.evaluation.ranking import all_ranks
-from hast_jax.evaluation.submissions import write_submission
-from hast_jax.files import write_json
+from hast_jax.evaluation.results_folder import ResultsFolder
+from hast_jax.evaluation.submissions import submission_records
+
+RESULT_FILES = ("metrics.json", "ranks.json", "stage_one_ranks.json", "guesses.json")
 
 _all_ranks = jax.jit(all_ranks)
 
 
 class Scorecard:
-    def __init__(self, split: Split, trained_dialogs: np.ndarray) -> None:
+    def __init__(self, split: Split, seen: Seen) -> None:
         self._split = split
-        self._dialogs = [split.dialog(index) for index in range(len(split))]
-        self._unseen = ~np.isin(split.fingerprints(), trained_dialogs)
+        self._dialogs = [split.listed_dialog(index) for index in range(len(split))]
+        dialogs, images = split.fingerprints(), split.image_fingerprints()
+        trained = np.isin(dialogs, seen.trained_dialogs)
+        self._held_out = ~(trained | np.isin(images, seen.trained_images))
+        overlap = {
+            "trained_dialogs": int(trained.sum()),
+            "shared_images": count_shared(images, seen.trained_images),
+            "picked_on_val": bool(np.isin(dialogs, seen.val_dialogs).any()),
+        }
+        self._overlap = {name: value for name, value in overlap.items() if value}
 
     def fill(self, scores: Sequence[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """The metrics of the last stage, with stage one's inside, and each stage's ranks."""
-        split, ranks = self._split, [np.asarray(_all_ranks(stage)) for stage in scores]
+        split, ranks = self._split, list(map(self._listed_ranks, scores))
         measure: Callable[..., dict[str, Any]] = game_metrics if split.games else dialog_metrics
         metrics = measure(self._dialogs, ranks[-1]) | generated_label(split.generated)
         if split.left_out or split.games:
             metrics["left_out"] = split.left_out
         if len(ranks) > 1:
             metrics["stage_one"] = measure(self._dialogs, ranks[0])
-        if not self._unseen.all():
-            metrics["trained_dialogs"] = int(np.sum(~self._unseen))
-            if self._unseen.any():
-                unseen = list(itertools.compress(self._dialogs, self._unseen))
-                metrics["held_out"] = measure(unseen, ranks[-1][self._unseen])
+        metrics |= self._overlap
+        if self._held_out.any() and not self._held_out.all():
+            unseen = list(itertools.compress(self._dialogs, self._held_out))
+            metrics["held_out"] = measure(unseen, ranks[-1][self._held_out])
         return metrics, ranks
 
     def write(
-        self, scores: Sequence[np.ndarray], labels: dict[str, Any], folder: epath.Path
+        self, scores: Sequence[np.ndarray], labels: dict[str, Any], folder: ResultsFolder | None
     ) -> dict[str, Any]:
+        """Returns the metrics. Only the lead host has a `folder` to write them to."""
         metrics, ranks = self.fill(scores)
         metrics |= labels
-        if not hosts.is_lead():
+        if not folder:
             return metrics
-        write: Callable[..., None] = write_guesses if self._split.games else write_submission
-        name = "guesses.json" if self._split.games else "ranks.json"
-        write(folder / name, self._dialogs, ranks[-1])
-        if len(ranks) > 1:
-            write(folder / f"stage_one_{name}", self._dialogs, ranks[0])
-        write_json(folder / "metrics.json", metrics)
-        say(f"Wrote metrics.json and {name} to {folder}")
+        results = self._submissions(ranks) | {"metrics.json": metrics}
+        folder.write(results, indent={"metrics.json": 2})
+        say(f"Wrote {', '.join(results)} to {folder.path}")
         if skipped := self._split.left_out.get("no_features"):
-            say(f"{skipped} dialogs without features are in neither file.")
-        if seen := metrics.get("trained_dialogs"):
-            say(f"{seen} of {len(self._dialogs)} dialogs were trained on, which inflates scores.")
+            say(f"{skipped} dialogs without features are in none of these files.")
+        if trained := metrics.get("trained_dialogs"):
+            say(
+                f"{trained} of {len(self._dialogs)} dialogs were trained on, which inflates scores."
+            )
+        elif shared := metrics.get("shared_images"):
+            say(shared_images_note(shared, labels["split"]))
+        if "picked_on_val" in metrics:
+            say("The model was picked as the best on these dialogs, so expect less on new ones.")
         return metrics
+
+    def _listed_ranks(self, scores: np.ndarray) -> np.ndarray:
+        """Ranks the options in the order that models see, and puts them back in their file's."""
+        ranks = np.array(_all_ranks(scores))
+        if not self._split.games:
+            for own, dialog in zip(ranks, self._dialogs, strict=True):
+                order = fixed_order(dialog, self._split.answer_hashes)
+                listed = own[: order.shape[0], : order.shape[1]]
+                np.put_along_axis(listed, order, listed.copy(), axis=1)
+        return ranks
+
+    def _submissions(self, ranks: Sequence[np.ndarray]) -> dict[str, Any]:
+        if self._split.games:
+            return {"guesses.json": guess_records(self._dialogs, ranks[-1])}
+        hashes = self._split.answer_hashes if self._split.own_lists else None
+        return {
+            name: submission_records(self._dialogs, stage, hashes)
+            for name, stage in zip(
+                ("ranks.json", "stage_one_ranks.json"), ranks[::-1], strict=False
+            )
+        }

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hast_jax.errors import UserError
 from hast_jax.extraction import dinov2, vgg
-from hast_jax.extraction.decoding import upright_rgb
+from hast_jax.extraction.decoding import UnreadablePhotoError, upright_rgb
 from hast_jax.extraction.weights import Params, Weights
 from hast_jax.training import parallel
 
@@ -76,7 +76,10 @@ class Extractor:
 
     def features(self, photo: Image.Image) -> tuple[np.ndarray, np.ndarray]:
         """Features [R, F] in half precision, and boxes [R, 4]."""
-        photo = upright_rgb(photo)
+        try:
+            photo = upright_rgb(photo)
+        except UnreadablePhotoError as error:
+            raise UserError(f"The photo is {error}. Convert it to 8 bits.") from error
         return self.batch_features([self.pixels(photo)], 1)[0], self.boxes(np.array(photo.size))
 
     def pixels(self, photo: Image.Image) -> np.ndarray:

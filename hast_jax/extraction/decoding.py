@@ -19,6 +19,10 @@ class UnreadablePhotoError(Exception):
     """The message is the reason alone, without the file's name."""
 
 
+class UnknownFormatError(UnreadablePhotoError):
+    """No reader recognises the file's header."""
+
+
 def decode(content: bytes) -> Image.Image:
     try:
         photo = Image.open(io.BytesIO(content), formats=_FORMATS)  # reads only the header
@@ -28,18 +32,23 @@ def decode(content: bytes) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadablePhotoError(_TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        raise UnreadablePhotoError("cut off, or in no known image format") from error
+        raise UnknownFormatError("cut off, or in no known image format") from error
     except _DAMAGE as error:
         raise UnreadablePhotoError(f"cut off or damaged ({error})") from error
 
 
 def upright_rgb(photo: Image.Image) -> Image.Image:
     """Turned as its EXIF tag says, with 8 bits a colour, and white where it is transparent."""
+    # Pillow scales a PGM's pixels to 16 bits, though it keeps them in 32.
+    if photo.mode == "F" or (photo.mode == "I" and photo.format != "PPM"):
+        kind = "floating-point" if photo.mode == "F" else "32-bit or signed"
+        raise UnreadablePhotoError(f"made of {kind} pixels, whose range is unknown")
     photo = ImageOps.exif_transpose(photo)
-    if photo.mode == "F":
-        raise UnreadablePhotoError("made of floating-point pixels, whose range is unknown")
-    if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
-        photo = Image.fromarray((np.asarray(photo).clip(0, 65535) >> 8).astype(np.uint8))
+    if photo.mode.startswith("I"):  # This is 16-bit grey, which `convert` would clip and not scale.
+        pixels = np.asarray(photo)
+        if 0 < pixels.max() < 2**12:  # Scaling would turn 8 or 12 bits of data black.
+            raise UnreadablePhotoError("made of 16-bit pixels below 4,096, whose range is unknown")
+        photo = Image.fromarray((pixels >> 8).astype(np.uint8))
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo.convert("RGB")

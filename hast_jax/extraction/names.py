@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from hast_jax.errors import UserError
 
-# HEIC cannot be read, but belongs in the list of unreadable photos rather than passed over.
-_ENDINGS = ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic".split()
+_ENDINGS = ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm".split()
+# These photos cannot be read, but belong in the list of unreadable ones.
+UNSUPPORTED_ENDINGS = """
+    .heic .heif .hif .jxl .jp2 .psd .dng .cr2 .cr3 .nef .arw .raf .orf .rw2
+""".split()
 _NAME = re.compile(
     r"(?:COCO_(?:train|val|test)\d{4}_|VisualDialog_(?P<split>val|test)2018_)?0*(?P<id>\d{1,18})",
     re.ASCII | re.IGNORECASE,
@@ -24,7 +27,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_photo(path: PurePath) -> bool:
-    return path.suffix.lower() in _ENDINGS and not any(map(is_hidden, path.parts))
+    return path.suffix.lower() in (*_ENDINGS, *UNSUPPORTED_ENDINGS)
 
 
 def identify(path: PurePath) -> Identity:

@@ -14,9 +14,10 @@ from pathlib import Path, PurePath
 
 from PIL import Image
 
+from hast_jax.console import say
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.extraction.decoding import MAX_BYTES, UnreadablePhotoError, decode
-from hast_jax.extraction.names import identify, is_hidden, is_photo
+from hast_jax.extraction.decoding import MAX_BYTES, UnknownFormatError, UnreadablePhotoError, decode
+from hast_jax.extraction.names import UNSUPPORTED_ENDINGS, identify, is_hidden, is_photo
 from hast_jax.files import cut_off, require_file
 
 # RuntimeError stands for a password, or for an unknown version or compression.
@@ -36,6 +37,10 @@ class PhotoFile:
             raise UnreadablePhotoError(f"over the limit of {MAX_BYTES:,} bytes")
         try:
             return decode(self.content())
+        except UnknownFormatError as error:
+            if (ending := self.path.suffix.lower()) in UNSUPPORTED_ENDINGS:
+                raise UnreadablePhotoError(f"a {ending} file, which must be converted") from error
+            raise
         except (OSError, *_ZIP_DAMAGE) as error:
             raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
 
@@ -107,9 +112,13 @@ def _in_source(source: Path, stack: contextlib.ExitStack) -> list[PhotoFile]:
             files = list(_in_zip(source, stack.enter_context(zipfile.ZipFile(source))))
         except _ZIP_DAMAGE as error:
             raise cut_off(source, error) from error
-    if not files:
+    photos = [file for file in files if is_photo(file.path)]
+    if not photos:
         raise UserError(f"{source} holds no images. Name a folder or zip with JPEG or PNG files.")
-    return files
+    if others := [file.path.name for file in files if not is_photo(file.path)]:
+        names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+        say(f"Passed over in {source}, without a photo's ending: {len(others)} files ({names}).")
+    return photos
 
 
 def _in_folder(folder: Path, visited: set[Path]) -> Iterator[PhotoFile]:
@@ -117,10 +126,11 @@ def _in_folder(folder: Path, visited: set[Path]) -> Iterator[PhotoFile]:
     visited.add(folder.resolve())
     for name in sorted(os.listdir(folder)):
         path = folder / name
+        if is_hidden(name):
+            continue
         if not path.is_dir():
-            if is_photo(PurePath(name)):
-                yield _on_disk(path)
-        elif not is_hidden(name) and path.resolve() not in visited:
+            yield _on_disk(path)
+        elif path.resolve() not in visited:
             yield from _in_folder(path, visited)
 
 
@@ -138,6 +148,6 @@ def _in_zip(source: Path, archive: zipfile.ZipFile) -> Iterator[PhotoFile]:
 
     for member in archive.infolist():
         name = member.filename.replace("\\", "/")  # as some Windows tools write it
-        if not name.endswith("/") and is_photo(PurePath(name)):
+        if not name.endswith("/") and not any(map(is_hidden, PurePath(name).parts)):
             read = functools.partial(content, member)
             yield PhotoFile(source / name.lstrip("/"), member.file_size, member.CRC, read)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.evaluation.ranking import rank_of
-from hast_jax.hast.advantage import history_advantage, rollout_lanes
+from hast_jax.hast.advantage import history_advantage, rollout_lanes, true_options
 from hast_jax.hast.rollouts import RolloutEncoder, rollout_rewards
 
 
@@ -41,7 +41,8 @@ def history_advantages(
     cache, outputs = encoder.cache(inputs)
     scores = jax.vmap(score, (1, 0), 1)(outputs[:, :-1], jnp.arange(rounds - 1))
     scores = jax.lax.stop_gradient(scores)
-    lanes, weights = rollout_lanes(scores, targets[:, :-1], top_k, renormalize, placebo)
+    true = true_options(option_words[:, :-1], targets[:, :-1])
+    lanes, weights = rollout_lanes(scores, targets[:, :-1], top_k, renormalize, placebo, true)
     answers = jnp.take_along_axis(option_words[:, :-1], lanes[..., None], axis=2)
     rewards = rollout_rewards(encoder, cache, jnp.moveaxis(answers, 2, 0), reciprocal_rank)
 

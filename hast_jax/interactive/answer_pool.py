@@ -11,6 +11,7 @@ from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import AnswerEncoder
 from hast_jax.files import write_bytes
+from hast_jax.storage import cache_folder
 from hast_jax.training import parallel
 from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.trained_run import TrainedRun
@@ -23,14 +24,15 @@ class AnswerPool(NamedTuple):
 
     @classmethod
     def of(cls, trained: TrainedRun) -> AnswerPool:
-        """Encodes them once. The file is named by the weights, so new ones never meet it."""
+        """Encodes them once, into a file of the cache that is named by the weights."""
         texts, words = RunFolder(trained.path).answers(trained.record.settings.data.answer_length)
         digest = hashlib.sha256(words.data)
+        digest.update(repr((trained.model.settings, jax.default_backend())).encode())
         for leaf in jax.tree.leaves(
             [trained.params[part] for part in ("embeddings", "candidates")]
         ):
             digest.update(np.ascontiguousarray(leaf).data)
-        path = trained.path / "answer_vectors" / f"{digest.hexdigest()[:16]}.npy"
+        path = cache_folder() / "answer_vectors" / f"{digest.hexdigest()[:16]}.npy"
         if path.exists():
             try:
                 with path.open("rb") as file:
@@ -42,6 +44,6 @@ class AnswerPool(NamedTuple):
         np.save(saved := io.BytesIO(), vectors)
         try:
             write_bytes(path, saved.getvalue())
-        except (UserError, OSError) as error:  # A run folder may be someone else's.
+        except (UserError, OSError) as error:
             say(f"They will be encoded again next time. {error}")
         return cls(texts, words, vectors)

@@ -71,13 +71,17 @@ class Conversation:
         if isinstance(candidates, str) or not len(candidates):
             raise UserError("The candidates must be a list of at least one answer.")
         rounds, round_ = self._model.rounds, self._round(question)
-        words = self._model.word_ids(candidates, "answers")
-        return rounds.final_scores(round_, words, rounds.first_scores(round_, words))
+        # The re-ranker's shortlist breaks ties by position, which must not be the caller's.
+        order = _order_by_text(candidates)
+        words = self._model.word_ids(candidates, "answers")[order]
+        scores = rounds.final_scores(round_, words, rounds.first_scores(round_, words))
+        return scores[order.argsort()]
 
     def rank(self, question: str, candidates: Sequence[str]) -> list[Answer]:
         """All candidates, best first."""
-        scores = self.scores(question, candidates)
-        return _best(candidates, softmax(scores), scores, len(scores))
+        scores, order = self.scores(question, candidates), _order_by_text(candidates)
+        texts, scores = [candidates[index] for index in order], scores[order]
+        return _best(texts, softmax(scores), scores, len(scores))
 
     def attention(self, question: str) -> AttentionMaps:
         maps = self._round(question).encoding.attention
@@ -118,6 +122,10 @@ class Conversation:
         words, scores = self._model.rounds.search(round_, BEAM_WIDTH, steps)
         texts = list(map(run.record.vocabulary.text, words))
         return _best(texts, softmax(scores) if run.reranks else np.exp(scores), scores, top)
+
+
+def _order_by_text(texts: Sequence[str]) -> np.ndarray:
+    return np.array(sorted(range(len(texts)), key=texts.__getitem__))
 
 
 def _highest(scores: np.ndarray, count: int) -> np.ndarray:

@@ -23,6 +23,10 @@ def render(**content: Any) -> str:
     return environment.get_template("report.html").render(kinds=KINDS, **content)
 
 
+def is_report(content: bytes) -> bool:
+    return b": hast_jax report</title>" in content
+
+
 def learning_curves(log: Sequence[Mapping[str, Any]]) -> list[Chart]:
     def curve(title: str, key: str) -> Chart | None:
         lines = {

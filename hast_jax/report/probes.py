@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hast_jax.data.split import Split
+from hast_jax.hast.advantage import says_the_same
 from hast_jax.tfds_builders.guesswhat_files import Game
 from hast_jax.tfds_builders.records import NONE
 from hast_jax.tfds_builders.visdial_files import Dialog
@@ -28,14 +29,14 @@ class Probe(NamedTuple):
 
 def probes_of(split: Split, index: int, scores: np.ndarray) -> Iterator[Probe]:
     """`scores` [T, N] are the model's under the true history."""
-    rng, dialog = np.random.default_rng(index), split.dialog(index)
+    rng, dialog = np.random.default_rng(split.fingerprints()[index]), split.dialog(index)
     if split.games:
         return _game_probes(dialog, split.answer_shares, rng)
-    return _dialog_probes(dialog, scores, split.answer_row, rng)
+    return _dialog_probes(dialog, scores, split, rng)
 
 
 def _dialog_probes(
-    dialog: Dialog, scores: np.ndarray, answer_row: np.ndarray, rng: np.random.Generator
+    dialog: Dialog, scores: np.ndarray, split: Split, rng: np.random.Generator
 ) -> Iterator[Probe]:
     def probe(kind: str, rounds: np.ndarray, first_scored: int, answers: np.ndarray) -> Probe:
         options, targets = dialog.options[rounds], dialog.targets[rounds]
@@ -53,7 +54,8 @@ def _dialog_probes(
             yield probe("shuffled", np.append(_other_order(t, rng), t), t, dialog.answers)
     for t in every[:-1].tolist():
         options = dialog.options[t]
-        wrong = (options != NONE) & (answer_row[options] != answer_row[dialog.answers[t]])
+        true = says_the_same(split.answer_words(options), split.answer_words(dialog.answers[t]))
+        wrong = (options != NONE) & ~true
         if wrong.any():
             answers = dialog.answers.copy()
             answers[t] = options[wrong][scores[t, : len(options)][wrong].argmax()]

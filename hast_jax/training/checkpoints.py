@@ -1,19 +1,24 @@
-"""A phase's checkpoints: the only use of Orbax. Every host makes every call."""
+"""Which checkpoints a phase keeps. Every host makes every call."""
 
 import shutil
-import zlib
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from hast_jax import hosts
 from hast_jax.console import say
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket, read_json
+from hast_jax.files import in_bucket
 from hast_jax.models.network import Params
+from hast_jax.training.checkpoint_files import (
+    read_checkpoint,
+    read_notes,
+    readable,
+    saved_steps,
+    write_checkpoint,
+)
 from hast_jax.training.steps import TrainState
 
 LATEST_KEPT = 2
@@ -21,30 +26,35 @@ _SPARE_BYTES = 2**21
 
 
 class Checkpoints:
-    """`latest/STEP` holds what resuming needs and `best/STEP` the weights with the best val score.
+    """A checkpoint lies in `KIND/STEP`, where steps count from the start of the phase.
 
-    Steps count from the start of the phase.
+    The kind `latest` holds what resuming needs. The others hold weights alone, and one step each.
     """
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
 
+    def steps(self, kind: str) -> list[int]:
+        return saved_steps(self.folder / kind)
+
     def step(self, kind: str) -> int:
-        """The step of the "latest" or the "best" checkpoint, or 0 if there is none."""
-        return max(self._steps(kind), key=self._best_score if kind == "best" else None, default=0)
+        """Returns the step of the newest checkpoint of that kind, or 0 if there is none."""
+        return max(self.steps(kind), default=0)
 
-    def save_latest(self, step: int, state: TrainState) -> None:
-        self._save("latest", step, state._asdict())
-        self._discard("latest", self._steps("latest")[:-LATEST_KEPT])
+    def notes(self, kind: str) -> dict[str, Any]:
+        """Returns what was saved beside the newest checkpoint of that kind."""
+        return read_notes(self._path(kind, self.step(kind)))
 
-    def save_if_best(self, step: int, params: Params, score: float) -> None:
-        best = self.step("best")
-        if not hosts.highest([hosts.is_lead() and (not best or score > self._best_score(best))])[0]:
-            return
+    def save_latest(self, step: int, state: TrainState, **notes: Any) -> None:
+        self._save("latest", step, state._asdict(), notes)
+        self._discard("latest", self.steps("latest")[:-LATEST_KEPT])
+
+    def save_params(self, kind: str, step: int, params: Params, **notes: Any) -> None:
+        """Replaces the checkpoint of that kind."""
         # A repeated step can score otherwise on an accelerator.
-        self._discard("best", [step] if step in self._steps("best") else [])
-        self._save("best", step, {"params": params}, score=score)
-        self._discard("best", [worse for worse in self._steps("best") if worse != step])
+        self._discard(kind, [step] if step in self.steps(kind) else [])
+        self._save(kind, step, {"params": params}, notes)
+        self._discard(kind, [other for other in self.steps(kind) if other != step])
 
     def restore_state(self, like: TrainState) -> TrainState:
         return TrainState(**self._restore("latest", like._asdict()))
@@ -54,7 +64,7 @@ class Checkpoints:
 
     def resume(self, like: TrainState) -> TrainState:
         """The latest state. A damaged one moves to `damaged_STEP`, if there is one before it."""
-        *earlier, latest = self._steps("latest")
+        *earlier, latest = self.steps("latest")
         try:
             return self.restore_state(like)
         except UserError as error:
@@ -64,39 +74,39 @@ class Checkpoints:
             if hosts.is_lead():
                 target = self.folder / f"damaged_{latest}"
                 target.rmtree(missing_ok=True)
-                (self.folder / "latest" / str(latest)).rename(target)
+                self._path("latest", latest).rename(target)
                 say(f"{error} It is now {target}, and step {earlier[-1]} takes its place.")
             hosts.wait_for_all()
             return self.restore_state(like)
 
-    def _steps(self, kind: str) -> list[int]:
-        folder = self.folder / kind
-        return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
+    def _path(self, kind: str, step: int) -> epath.Path:
+        return self.folder / kind / str(step)
 
-    def _best_score(self, step: int) -> float:
-        return self._notes("best", step)["score"]
-
-    def _notes(self, kind: str, step: int) -> dict[str, Any]:
-        return read_json(self.folder / kind / str(step) / "notes" / "metadata")
-
-    def _save(self, kind: str, step: int, items: dict[str, Any], **notes: float) -> None:
+    def _save(self, kind: str, step: int, items: dict[str, Any], notes: dict[str, Any]) -> None:
+        """Reads the checkpoint back, so that no sound one is discarded for an unreadable one."""
         items = jax.device_get(items)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
             raise FloatingPointError("the weights are not finite")
-        parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
-        parts["notes"] = ocp.args.JsonSave({name: _checksum(items[name]) for name in items} | notes)
-        options = ocp.CheckpointManagerOptions(
-            enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
         try:
             self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(items)))
-            with ocp.CheckpointManager(self.folder / kind, options=options) as manager:
-                manager.save(step, args=ocp.args.Composite(**parts), force=True)
+            write_checkpoint(self.folder / kind, step, items, notes)
         except Exception as error:  # Orbax and TensorStore have no common type.
-            raise UserError(
-                f"Cannot save {self.folder / kind / str(step)}: {str(error)[:300]}. Earlier "
-                "checkpoints are intact, and the same command goes on from them."
-            ) from error
+            raise self._cannot_save(kind, step, str(error)) from error
+        problem = ""
+        try:
+            read_checkpoint(self._path(kind, step), items)
+        except Exception as error:
+            problem = str(error) or type(error).__name__
+        if hosts.highest([bool(problem)])[0]:
+            self._discard(kind, [step])
+            reason = f"it cannot be read back ({problem or 'on another host'})"
+            raise self._cannot_save(kind, step, reason)
+
+    def _cannot_save(self, kind: str, step: int, reason: str) -> UserError:
+        return UserError(
+            f"Cannot save {self._path(kind, step)}: {reason[:300]}. Earlier checkpoints are "
+            "intact, and the same command goes on from them."
+        )
 
     def _require_room(self, size: int) -> None:
         """Orbax meets a full disk with pages of tracebacks."""
@@ -111,7 +121,7 @@ class Checkpoints:
         """First so that they no longer count, since a half-deleted one would pass for whole."""
         hosts.wait_for_all()
         for step in steps if hosts.is_lead() else []:
-            path, discarded = self.folder / kind / str(step), self.folder / "discarded"
+            path, discarded = self._path(kind, step), self.folder / "discarded"
             if in_bucket(path):
                 (path / "commit_success.txt").unlink()
             else:
@@ -121,23 +131,11 @@ class Checkpoints:
         hosts.wait_for_all()
 
     def _restore(self, kind: str, like: dict[str, Any]) -> dict[str, Any]:
-        step = self.step(kind)
-        like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
-        parts = {name: ocp.args.StandardRestore(item) for name, item in like.items()}
+        path = self._path(kind, self.step(kind))
         try:
-            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
-                path = self.folder / kind / str(step)
-                items = dict(reader.restore(path, args=ocp.args.Composite(**parts)))
-            notes = self._notes(kind, step)
-            if any(_checksum(items[name]) != notes[name] for name in items):
-                raise ValueError("its checksum differs")
+            with readable(path) as source:
+                return read_checkpoint(source, like)
+        except MemoryError:
+            raise
         except Exception as error:  # Orbax raises bare exceptions for unreadable arrays.
-            raise UserError(
-                f"The checkpoint {self.folder / kind / str(step)} is damaged ({str(error)[:200]})."
-            ) from error
-        return items
-
-
-def _checksum(tree: Any) -> int:
-    """Orbax notices a file that is cut off, but not every changed byte."""
-    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
+            raise UserError(f"The checkpoint {path} is damaged ({str(error)[:200]}).") from error

@@ -16,7 +16,8 @@ from hast_jax.files import local_path
 from hast_jax.models.network import Network, Params
 from hast_jax.settings import Settings
 from hast_jax.tfds_builders.feature_files import FeatureKind
-from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.run_record import RunRecord
+from hast_jax.training.trained_run import TrainedRun
 
 # Model settings that weights do not depend on.
 _ADJUSTABLE = (
@@ -49,7 +50,9 @@ def initial_params(
     if settings.init_from:
         if settings.data.glove:
             say("The embeddings come from init_from, so data.glove is not read.")
-        params = RunFolder(settings.init_from).weights()[0]
+        source = TrainedRun.load(settings.init_from, settings.init_phase)
+        say(f"Starting from {source.path}, with {source.choice}.")
+        params = source.params
         if settings.model.reranker and "reranker" not in params:
             say("init_from has no re-ranker, so that starts from random weights.")
             return {**params, "reranker": random_params()["reranker"]}

@@ -12,7 +12,7 @@ from hast_jax import hosts
 from hast_jax.console import progress, say
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches, Loader
-from hast_jax.errors import StoppedError, UserError
+from hast_jax.errors import StoppedError, UserError, fitting_in_memory
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Network, Params
@@ -21,12 +21,14 @@ from hast_jax.training import parallel
 from hast_jax.training.interruption import Interruption
 from hast_jax.training.meter import Meter
 from hast_jax.training.metrics_log import MetricsLog
+from hast_jax.training.model_choice import keep_if_best
 from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.schedule import Phase
 from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
 
 HEADLINES = ("mrr", "stage_one.mrr", "ndcg", "error")
 STEPS_BEFORE_PROFILE = 2
+_LESS_MEMORY = "Raise accumulation_steps, which takes a batch in parts, or lower batch_size."
 
 
 def phase_batches(settings: Settings, model: Network, phase: Phase, done: int = 0) -> Batches:
@@ -68,12 +70,13 @@ class Trainer:
                     params = self._train_phase(phase, state, done)
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
-        if phase.dense and not done:
+        inherited = self.settings.init_from and not phase.steps_before
+        if not done and (inherited or phase.dense):  # A fine-tuning may do harm.
             self._validate(phase, 0, state.params)
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:
-            with contextlib.closing(log):
+            with contextlib.closing(log), fitting_in_memory(_LESS_MEMORY):
                 return jax.device_get(self._run_steps(phase, state, done, log).params)
         except FloatingPointError as error:
             saved = self.run.checkpoints(phase.name).step("latest")
@@ -110,7 +113,9 @@ class Trainer:
                 if signal or ends_epoch or run_step % settings.checkpoint_every == 0:
                     meter.settle()
                     log.flush()
-                    self.run.checkpoints(phase.name).save_latest(step, state)
+                    self.run.checkpoints(phase.name).save_latest(
+                        step, state, epoch=step / per_epoch
+                    )
                 if signal:
                     raise StoppedError(f"Saved step {step} of phase {phase.name}.", signal)
         return state
@@ -124,16 +129,18 @@ class Trainer:
         yield from batches
 
     def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
-        metrics, _ = self.scorecard.fill(self.validator.scores(params, phase.objective.rerank))
-        if step:
-            self.run.checkpoints(phase.name).save_if_best(step, params, phase.merit(metrics, step))
+        # Inherited weights may have a trained re-ranker, even if this phase trains none.
+        rerank = phase.objective.rerank if step else self.settings.model.reranker
+        metrics, _ = self.scorecard.fill(self.validator.scores(params, rerank))
+        epoch, stages = step / phase.steps_per_epoch, [metrics["stage_one"]] if rerank else []
+        keep_if_best(self.run, self.settings, phase.name, step, epoch, params, [*stages, metrics])
         flat = flatten(metrics)
         notes = [
             *(f"{key} {flat[key]:.4f}" for key in HEADLINES if key in flat),
             *(["on generated data"] * ("generated_data" in metrics)),
             *(["on dialogs that it was trained on"] * ("trained_dialogs" in metrics)),
         ]
-        say(f"{phase.name} epoch {step / phase.steps_per_epoch:.3g}: val {', '.join(notes)}")
+        say(f"{phase.name} epoch {epoch:.3g}: val {', '.join(notes)}")
         return {
             f"val_{key.replace('.', '_')}": value
             for key, value in flat.items()

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 
 from hast_jax.data.batch import Batch
 from hast_jax.data.plan import Array
+from hast_jax.data.vocabulary import PAD
+from hast_jax.hast.advantage import true_options
 from hast_jax.models.encoding import Encoding
 from hast_jax.models.guesser import Guesser
 from hast_jax.models.network import Network, Params
@@ -113,11 +115,18 @@ def _stage_two_loss(
         return training_set(jax.random.fold_in(key, dialog), scores, targets, *sizes)
 
     scores, targets = jax.lax.stop_gradient(scores), jnp.maximum(batch.targets, 0)
+    assert batch.option_words is not None
+    # A copy of the true answer is no wrong one, so it becomes an option that does not exist.
+    words, is_target = (
+        jnp.asarray(batch.option_words),
+        jax.nn.one_hot(targets, scores.shape[-1]) > 0,
+    )
+    copies = true_options(words, targets) & ~is_target
+    scores, words = jnp.where(copies, -jnp.inf, scores), jnp.where(copies[..., None], PAD, words)
     chosen = jax.vmap(draw)(jnp.asarray(batch.ids), scores, targets)
     relevances = batch.relevances
     if relevances is not None:
-        relevances = jnp.take_along_axis(relevances, chosen, axis=-1)
+        relevances = jnp.take_along_axis(jnp.where(copies, 0, relevances), chosen, axis=-1)
     true_first = jnp.where(batch.targets == NONE, NONE, 0)
-    assert batch.option_words is not None
-    second = bound.rerank(batch.dialogs, encoding, batch.option_words, chosen, train=True)
+    second = bound.rerank(batch.dialogs, encoding, words, chosen, train=True)
     return _label_loss(second, true_first, relevances)

@@ -2,19 +2,19 @@
 
 import dataclasses
 
-import numpy as np
-
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.preparation import prepare_for_training, settled
 from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import Seen
 from hast_jax.files import local_path
 from hast_jax.settings import Settings
 from hast_jax.storage import stored_path
 from hast_jax.tfds_builders.feature_files import FeatureKind
 from hast_jax.tfds_builders.records import located
 from hast_jax.training.initialization import require_same_model
-from hast_jax.training.run_folder import RunFolder, RunRecord
+from hast_jax.training.run_folder import RunFolder
+from hast_jax.training.run_record import RunRecord
 from hast_jax.training.schedule import Phase, plan_phases
 
 
@@ -34,7 +34,7 @@ def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase]
         with located(refusal):
             earlier.require_same_settings(settings)
 
-    prepared = prepare_for_training(settings.data, known)
+    prepared = prepare_for_training(settings.data, known, earlier.origins if earlier else None)
     origins = {name: split.origin for name, split in prepared.items()}
     if earlier:
         with located(f"{refusal}, so use a new --workdir or the old files"):
@@ -45,17 +45,24 @@ def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase]
         require_same_model(inherited, settings, features)
     vocabulary = inherited.vocabulary if inherited else training_vocabulary(prepared, settings.data)
     splits = training_splits(prepared, vocabulary, settings.data)
-    phases = plan_phases(settings, splits["train"])
+    in_file_order = earlier is not None and earlier.trains_in_file_order
+    phases = plan_phases(
+        settings, splits["train"] if in_file_order else splits["train"].by_image_id()
+    )
 
-    trained = [phase.split.fingerprints() for phase in phases if phase.steps]
-    trained += [inherited.trained_dialogs] if inherited else []
+    trained = [phase.split for phase in phases if phase.steps]
+    seen = [Seen(split.fingerprints(), split.image_fingerprints()) for split in trained]
+    seen.append(Seen(val_dialogs=splits["val"].fingerprints()))
+    if inherited:
+        seen.append(inherited.whole_seen(inherited.data_dir or settings.data.data_dir))
     record = RunRecord(
         settings=settings,
         vocabulary=vocabulary,
         origins=origins,
         features=features,
         generated=any(split.generated for split in splits.values()),
-        trained_dialogs=np.unique(np.concatenate(trained)),
+        seen=Seen.union(seen),
+        trains_in_file_order=in_file_order,
     )
     return record, phases, splits["val"]
 

@@ -1,7 +1,6 @@
 """A recipe's phases: what each trains, on which dialogs, and for how many steps."""
 
 import dataclasses
-from collections.abc import Mapping
 
 from hast_jax.data.batch import BatchLayout
 from hast_jax.data.split import Split
@@ -28,12 +27,6 @@ class Phase:
     def layout(self, model: Network) -> BatchLayout:
         rerank, hast = self.objective.rerank, bool(self.objective.hast)
         return model.layout(training=True, rerank=rerank, hast=hast, relevances=self.dense)
-
-    def merit(self, metrics: Mapping[str, float], step: int) -> float:
-        """What its best checkpoint has most of on val."""
-        if self.dense:  # Dense labels cost MRR, so with no NDCG to go by the last step is best.
-            return metrics.get("ndcg", step)
-        return -metrics["error"] if self.split.games else metrics["mrr"]
 
 
 def reranks(settings: Settings, phase: str) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -12,13 +12,15 @@ from hast_jax.data import catalogue
 from hast_jax.data.preparation import prepare_split
 from hast_jax.data.split import Split, training_splits
 from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.models.building import build_model
 from hast_jax.models.network import Network, Params
 from hast_jax.settings import DataSettings
 from hast_jax.tfds_builders.records import located
-from hast_jax.training.run_folder import RunFolder, RunRecord
-from hast_jax.training.schedule import reranks
+from hast_jax.training.model_choice import Choice, choose
+from hast_jax.training.run_folder import RunFolder
+from hast_jax.training.run_record import RunRecord
 
 
 class DataChoice(NamedTuple):
@@ -43,7 +45,7 @@ class TrainedRun:
     record: RunRecord
     model: Network
     params: Params
-    checkpoint: dict[str, Any]  # what names it
+    choice: Choice
 
     @classmethod
     def load(
@@ -53,16 +55,25 @@ class TrainedRun:
         record = folder.read()
         settings = record.settings
         model = build_model(settings.model, len(record.vocabulary), settings.data.games)
-        return cls(folder.path, record, model, *folder.weights(phase, kind))
+        choice = choose(folder, settings, phase, kind)
+        params = folder.checkpoints(choice.phase).restore_params(choice.kind)
+        return cls(folder.path, record, model, params, choice)
 
     @property
     def reranks(self) -> bool:
-        return reranks(self.record.settings, self.checkpoint["phase"])
+        return self.choice.stage > 1
 
-    def scores(self, split: Split, withhold: str = "") -> list[np.ndarray]:
-        """Those after each stage that the checkpoint has trained."""
-        predictor = Predictor(self.model, split, self.record.settings.eval_batch_size, withhold)
-        return predictor.scores(self.params, self.reranks)
+    def seen(self, data: DataChoice = RUNS_OWN) -> Seen:
+        """Returns what the weights were trained on, and picked on if they were picked."""
+        seen = self.record.whole_seen(data.data_dir)
+        return seen if self.choice.val else seen._replace(val_dialogs=Seen().val_dialogs)
+
+    def scores(
+        self, split: Split, withhold: str = "", batch_size: int | None = None
+    ) -> list[np.ndarray]:
+        """Returns one array of scores for each ranking stage in use."""
+        batch_size = batch_size or self.record.settings.eval_batch_size
+        return Predictor(self.model, split, batch_size, withhold).scores(self.params, self.reranks)
 
     def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
         """Refuses data that would give a wrong score."""
@@ -70,7 +81,10 @@ class TrainedRun:
         part_of_val = data.train_on_val and not choice.source_dir and name != "test"
         file = "val" if part_of_val else name
         with hosts.lead_first():
-            prepared = prepare_split(data, file, catalogue.completed(data, record.origins))
+            known = catalogue.completed(data, record.origins)
+            prepared = prepare_split(
+                data, file, known, None if choice.names_files else record.origins
+            )
         if file in record.origins and not choice.names_files:
             with located(f"Cannot evaluate {self.path} without --source_dir"):
                 record.require_same_data({file: prepared.origin})

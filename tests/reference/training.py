@@ -18,7 +18,12 @@ def advantages(model, dialog, top_k, renormalize):
     means = []
     for t, turn in enumerate(dialog.rounds[:-1]):
         p = softmax(gold[t])
-        adverse = [i for i in np.argsort(-p, kind="stable") if i != turn.target][:top_k]
+        wrong = [
+            i
+            for i, words in enumerate(turn.options)
+            if list(words) != list(turn.options[turn.target])
+        ]
+        adverse = sorted(wrong, key=lambda i: -p[i])[:top_k]
         p = p / p[adverse].sum() if renormalize else p
         later = range(t + 1, len(dialog.rounds))
         advantage = {u: 1 / rank(gold[u], dialog.rounds[u].target) for u in later}
