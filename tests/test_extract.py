@@ -148,6 +148,18 @@ def test_bad_input_is_refused_before_any_work(cli, command, path, tmp_path, name
     assert not path.parent.exists()
 
 
+def test_no_file_is_passed_over_without_a_word(cli, command, path, tmp_path):
+    folder = write_photos(tmp_path / "photos", "1.jpg", "2.jpg.bak", "4.heic")
+    for name in ("1.CR2", "3.HEIF", "5.heic", "logo.psd"):
+        (folder / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0heicmiaf")
+    result = cli.result(*command(path, images=folder))
+    assert (result["found"], content(path)["image_id"]) == (6, [1, 4])
+    reasons = {Path(entry["file"]).name: entry["reason"] for entry in result["unreadable"]}
+    assert reasons.keys() == {"1.CR2", "3.HEIF", "5.heic", "logo.psd"}
+    assert all(reason.endswith("must be converted") for reason in reasons.values())
+    assert "Passed over 1 files without a photo's ending: 2.jpg.bak" in cli.messages
+
+
 def test_a_cut_zip_says_so(cli, command, path, tmp_path, images):
     archive = shutil.make_archive(tmp_path / "photos", "zip", images)
     os.truncate(archive, os.path.getsize(archive) // 2)

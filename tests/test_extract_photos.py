@@ -1,6 +1,7 @@
 import contextlib
 import shutil
 import zipfile
+import zlib
 from pathlib import PurePath
 
 import numpy as np
@@ -154,12 +155,16 @@ def test_pixels_of_an_unknown_range_are_refused(tmp_path, mode, value):
         read_photo(tmp_path / "1.tif")
 
 
-def test_no_file_is_passed_over_without_a_word(tmp_path, capsys):
-    write_photos(tmp_path, "1.jpg", "2.jpg.bak", "4.heic")
-    (tmp_path / "3.HEIF").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0heicmiaf")
-    with open_photos([tmp_path]) as photos:
-        assert list(photos) == [1, 3, 4]
-        assert photos[4].read().width == 72  # It is a JPEG under another ending.
-        with pytest.raises(UserError, match=r"3\.HEIF is a \.heif file, which must be converted"):
-            photos[3].read()
-    assert "1 files (2.jpg.bak)" in capsys.readouterr().err
+@pytest.mark.parametrize(("value", "read"), [(200, None), (200 * 257, 200)])
+def test_16_bit_colour_is_scaled_unless_that_turns_it_black(tmp_path, value, read):
+    def chunk(content):
+        return (len(content) - 4).to_bytes(4) + content + zlib.crc32(content).to_bytes(4)
+
+    header = b"IHDR" + (1).to_bytes(4) * 2 + bytes([16, 2, 0, 0, 0])
+    parts = header, b"IDAT" + zlib.compress(b"\0" + value.to_bytes(2) * 3), b"IEND"
+    (tmp_path / "1.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+    if read:
+        assert read_photo(tmp_path / "1.png").getpixel((0, 0)) == (read,) * 3
+    else:
+        with pytest.raises(UserError, match="range is unknown"):
+            read_photo(tmp_path / "1.png")

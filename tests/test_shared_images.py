@@ -48,6 +48,7 @@ def test_own_splits_take_no_features_from_each_other(cli, tmp_path, files, messa
     [
         {"features.h5": range(12)},
         {"trainval.h5": range(12)},
+        {"train2014.h5": range(6), "val2014.h5": range(6, 12)},
         {"train.h5": range(8), "val.h5": range(8, 11), "late.h5": [11]},
     ],
 )
@@ -90,6 +91,7 @@ def test_without_features_an_id_names_the_image_except_on_flickr(cli, tmp_path):
     blind = "--config.data.features=none"
     own = prepare(write_own(tmp_path, range(8), range(5, 12)), blind)
     assert cli.result(*own)["val"]["shared_images"] == 3
+    assert "3 images of val have the id of a training image" in cli.messages
     for split in ("train", "val"):
         write_json(tmp_path / f"visdial_1.0_{split}.json", dialog_file(range(8)))
     assert cli.result(*own, "--config.data.version=1.0")["val"]["shared_images"] == 0

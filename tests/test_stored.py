@@ -13,9 +13,11 @@ import pytest
 
 import hast_jax
 from hast_jax.settings import flatten
+from hast_jax.tfds_builders.visdial_files import read_dialogs
 from hast_jax.training import migrations
 from hast_jax.training.run_folder import RunFolder
 from tests.command_line import contents
+from tests.game_samples import write_lines
 from tests.samples import write_json
 from tests.stored.make import QUESTIONS, RECIPES
 from tests.test_training import log_of, weights_of
@@ -97,7 +99,8 @@ def test_a_run_on_own_dialogs_keeps_its_lists_and_a_new_run_gets_new_ones(cli, s
     assert_scores(cli.result(*flags, "--workdir", "runs/own_photos"), expected)
     assert "those that release 0.1.0 built" in cli.messages
     score = "score", "--dialogs", "sources/own/dialogs_val.jsonl", "--ranks"
-    assert "another list" in cli.error(*score, "runs/own_photos/evaluation/val/ranks.json")
+    assert "another list" in cli.error(*score, "runs/own_photos/evaluation/val_new/ranks.json")
+    assert "other lists" in cli.error(*score, "runs/own_photos/evaluation/val/ranks.json")
 
     # Full lists would hold all the answers of so small a file, in either release.
     monkeypatch.setattr("hast_jax.tfds_builders.candidate_lists.OPTIONS", 5)
@@ -115,6 +118,27 @@ def test_the_default_model_is_the_best_of_the_stored_checkpoints(stored, name):
         kept = max(lines, key=lambda line: line["val_mrr"])
         scores += [kept["val_mrr"], kept.get("val_stage_one_mrr", 0)]
     assert hast_jax.load(f"runs/{name}").run.choice.val["mrr"] == max(scores)
+
+
+def test_the_default_evaluation_goes_beside_the_stored_one(cli, stored):
+    before = contents(Path("runs"))
+    metrics = cli.result("evaluate", "--workdir", "runs/generative", *DATA)
+    assert metrics["mrr"] > stored["generative"]["metrics"]["mrr"]
+    assert Path("runs/generative/evaluation/val_new/ranks.json").exists()
+    assert before.items() < contents(Path("runs")).items()
+
+
+def test_its_ranks_are_refused_for_a_file_whose_options_it_dropped(cli, stored):
+    built = read_dialogs(Path("sources/own/dialogs_val.jsonl"))
+    options = [built.answers[option] for option in built.dialogs[0].options[0]]
+    records = list(map(json.loads, Path("sources/own/dialogs_val.jsonl").read_text().splitlines()))
+    for turn in (turn for record in records for turn in record["dialog"]):
+        turn["answer_options"] = options
+    dialogs, ranks = (
+        write_lines(Path("listed.jsonl"), records),
+        "runs/own_photos/evaluation/val/ranks.json",
+    )
+    assert "is from release 0.1.0" in cli.error("score", "--dialogs", dialogs, "--ranks", ranks)
 
 
 def test_a_run_that_could_not_be_read_under_its_name_now_can(cli, stored):

@@ -8,6 +8,7 @@ import pytest
 
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.main import main
+from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.trained_run import TrainedRun
 from tests.command_line import training
 from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_json, write_run
@@ -64,7 +65,8 @@ def test_the_true_answers_place_changes_no_rank(cli, generative_run, source_copy
     [
         (("synergistic_generative", "late_fusion"), (), "standardize"),
         (("synergistic_generative", "late_fusion"), ("--combine", "sum"), "sum"),
-        (("hciae_hast", "late_fusion"), (), "sum"),
+        (("hciae_hast", "late_fusion"), (), "standardize"),
+        (("late_fusion", "late_fusion:small"), (), "sum"),
     ],
 )
 def test_an_ensemble_ranks_by_its_members_scores(
@@ -119,6 +121,8 @@ def test_a_joint_phase_adds_a_reranker_to_a_run_without_one(
 
     recipe += "joint.epochs=1", "joint.learning_rate=0", "hast.epochs=0", "max_steps=1"
     cli.result(*training(tmp_path, source_dir, *recipe))
+    assert "no trained re-ranker" in cli.messages
+    assert len(RunFolder(tmp_path).checkpoints("joint").notes("start")["val"]) == 1
     both = cli.result("evaluate", "--workdir", tmp_path, "--phase", "joint")
     before = read(finished_run / "evaluation" / "val" / "metrics.json")
     assert both["stage_one"]["mrr"] == pytest.approx(before["mrr"])

@@ -99,12 +99,24 @@ def test_a_strangers_results_are_not_replaced(cli, finished_run, tmp_path, no_wo
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
 
-def test_results_that_the_user_has_edited_are_not_replaced(cli, run_copy, source_dir, no_work):
-    (run_copy / "evaluation" / "val" / "metrics.json").write_text("my notes")
-    before = contents(run_copy)
-    assert "would be replaced" in cli.error("evaluate", "--workdir", run_copy)
-    assert "would be replaced" in cli.error(*training(run_copy, source_dir, "hast.epochs=3"))
-    assert contents(run_copy) == before
+@pytest.mark.parametrize("name", ["metrics.json", "guesses.json"])
+def test_a_users_file_in_the_runs_own_results_is_kept(cli, run_copy, source_dir, name):
+    (folder := run_copy / "evaluation" / "val").joinpath(name).write_text("my notes")
+    before = contents(folder)
+    for command in (("evaluate", "--workdir", run_copy), training(run_copy, source_dir)):
+        metrics = cli.result(*command)
+        assert (
+            json.loads(folder.with_name("val_new").joinpath("metrics.json").read_text()) == metrics
+        )
+        assert contents(folder) == before
+
+
+def test_further_training_moves_the_old_evaluations_away(cli, run_copy, source_dir):
+    cli.result("evaluate", "--workdir", run_copy, "--split", "train")
+    old = sorted(contents(run_copy / "evaluation").values())
+    cli.result(*training(run_copy, source_dir, "hast.epochs=3"))
+    assert [path.name for path in (run_copy / "evaluation").iterdir()] == ["val"]
+    assert sorted(contents(run_copy / "superseded" / "1" / "evaluation").values()) == old
 
 
 def test_own_results_are_replaced_and_no_stale_one_stays(cli, finished_run, sample, tmp_path):
@@ -123,7 +135,7 @@ def test_own_results_are_replaced_and_no_stale_one_stays(cli, finished_run, samp
 
 
 def test_results_that_were_half_replaced_are_still_ours(tmp_path, monkeypatch):
-    folder = ResultsFolder(stored_path(tmp_path), ["a.json", "b.json"], in_run=False)
+    folder = ResultsFolder(stored_path(tmp_path), ["a.json", "b.json"])
     folder.write({"a.json": 1, "b.json": 1}, {})
 
     def fill_the_disk(path, content):
@@ -167,6 +179,8 @@ def test_a_bad_output_is_refused_before_the_work(
         (["--config", "demo", "--workdir", ""], "--workdir is empty"),
         (["evaluate", "--workdir", "a", "--workdir", ""], "--workdir is empty"),
         (["evaluate", "--workdir", "a", "--source_dir="], "--source_dir is empty"),
+        (["prepare", "--config", "demo", "--config.data.features="], "data.features is empty"),
+        (["evaluate", "--workdir", "a", "--combine", "sum"], "is for an ensemble"),
         (["compare", "--dialogs", "d", "--ranks", "a", "", "--ranks", "b"], "--ranks is empty"),
     ],
 )

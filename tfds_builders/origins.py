@@ -25,10 +25,13 @@ class Origin:
     def of(cls, files: Sequence[Path], data_dir: Path) -> Origin:
         return cls(list(map(str, files)), [remembered(_sha256, path, data_dir) for path in files])
 
-    def is_unchanged(self, data_dir: Path) -> bool:
-        """Tells whether the files are still there, with the same content."""
-        present = all(path.is_file() for path in self.paths)
-        return present and Origin.of(self.paths, data_dir).digests == self.digests
+    def among(self, paths: Sequence[Path], data_dir: Path) -> Origin | None:
+        """Finds these files among `paths`, with the same names and content."""
+        by_name = {path.name: path for path in paths}
+        if not all(path.name in by_name for path in self.paths):
+            return None
+        found = Origin.of([by_name[path.name] for path in self.paths], data_dir)
+        return found if found.digests == self.digests else None
 
     @property
     def digest(self) -> str:

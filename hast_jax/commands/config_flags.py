@@ -33,9 +33,12 @@ def load_settings(config: str, overrides: Sequence[str] = ()) -> Settings:
         if match and match[1] not in keys:
             raise unknown_key(match[1], keys)
     try:
-        return Settings.from_dict(_parse([config_flag, *overrides]))
+        settings = Settings.from_dict(_parse([config_flag, *overrides]))
     except (flags.Error, TypeError, ValueError) as error:
         raise UserError(_last_line(error)) from error
+    if not settings.data.features:  # It would pass for the current folder.
+        raise UserError("data.features is empty. Set it to auto, none, or where the features are.")
+    return settings
 
 
 def _parse(arguments: list[str]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ from hast_jax.training.trained_run import TrainedRun
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.combine and len(arguments.workdir) == 1:
+        raise UserError("--combine is for an ensemble. Give --workdir once for each member.")
     output = named_output(arguments, RESULT_FILES)
     members, data = [load_run(own, arguments) for own in arguments.workdir], data_choice(arguments)
     splits = [member.split(arguments.split, data) for member in members]
@@ -36,7 +38,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     labels, name, combine = first.choice.labels, "", "sum"
     if others:
-        kinds = {(member.model.settings.generative, member.reranks) for member in members}
+        kinds = set(map(_kind, members))
         combine = arguments.combine or ("sum" if len(kinds) == 1 else "standardize")
         named = [{"workdir": str(member.path), **member.choice.labels} for member in members]
         labels = {"members": named, "combine": combine}
@@ -49,6 +51,12 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     totals = combined(scores, standardize=combine == "standardize")
     scorecard = Scorecard(split, Seen.union(member.seen(data) for member in members))
     return scorecard.write(totals, data_labels(arguments) | labels, output)
+
+
+def _kind(member: TrainedRun) -> tuple[object, ...]:
+    """Returns what decides how widely a model's scores spread."""
+    model = member.model.settings
+    return model.encoder, model.decoder, model.temperature, member.reranks
 
 
 def _scores(member: TrainedRun, split: Split, arguments: argparse.Namespace) -> list[np.ndarray]:

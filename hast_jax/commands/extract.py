@@ -2,13 +2,14 @@
 
 import argparse
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.feature_file import Job, summary
+from hast_jax.extraction.names import unsupported_reason
 from hast_jax.extraction.output import PartialOutput
 from hast_jax.extraction.photos import (
     PhotoFile,
@@ -28,7 +29,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     batch_size = arguments.batch_size or default_batch_size()
     if batch_size > MAX_BATCH_SIZE:
         raise UserError(f"--batch_size must be at most {MAX_BATCH_SIZE}, not {batch_size}.")
-    with open_photos([local_path(source) for source in arguments.images]) as photos:
+    others: list[PurePath] = []
+    with open_photos(list(map(local_path, arguments.images)), others) as photos:
         extractor = Extractor(name, local_path(arguments.weights) if arguments.weights else None)
         job = _job(photos, extractor)
         if output.exists():
@@ -38,10 +40,14 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             with PartialOutput(output, job) as partial, without_pillow_warnings():
                 extract(photos, extractor, partial, min(batch_size, len(photos)))
             result = summary(output, job)
+    unsupported = [path for path in others if unsupported_reason(path)]
+    result["unreadable"] += [{"file": str(p), "reason": unsupported_reason(p)} for p in unsupported]
+    if names := [path.name for path in others if not unsupported_reason(path)]:
+        say(f"Passed over {len(names)} files without a photo's ending: {', '.join(names):.200}")
     for photo in result["unreadable"]:
         say(f"Left out: {photo['file']} is {photo['reason']}.")
     about = {"output": str(output), "backbone": name, "weights": extractor.digest}
-    return about | {"found": len(photos)} | result
+    return about | {"found": len(photos) + len(unsupported)} | result
 
 
 def _backbone_name(arguments: argparse.Namespace) -> str:

@@ -12,7 +12,8 @@ from hast_jax.console import say
 from hast_jax.data import preparation
 from hast_jax.data.catalogue import Origins
 from hast_jax.data.data_check import check_data
-from hast_jax.data.preparation import FoundSplit, PreparedSplit
+from hast_jax.data.finding import FoundSplit, find_splits
+from hast_jax.data.preparation import PreparedSplit
 from hast_jax.errors import MissingFileError
 from hast_jax.evaluation.metrics import generated_label
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
@@ -23,7 +24,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     settings = load_settings(arguments.config, arguments.overrides)
     data, known = preparation.settled(settings.data)
     if arguments.split:
-        found = preparation.find_splits(data, arguments.split, known)
+        found = find_splits(data, arguments.split, known)
     else:
         found = _splits_at_hand(data, known)
     report = check_data(found, settings)
@@ -41,18 +42,16 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         if name != "train" and "train" in prepared:
             report[name]["shared_images"] = shared = count_shared(images[name], images["train"])
             if shared:
-                say(shared_images_note(shared, name))
+                say(shared_images_note(shared, name, data.has_features))
     return report
 
 
 def _splits_at_hand(settings: DataSettings, known: Origins) -> dict[str, FoundSplit]:
     """Those that training needs, and test where its files are there too."""
-    found = preparation.find_splits(settings, preparation.training_names(settings), known)
+    found = find_splits(settings, preparation.training_names(settings), known)
     try:
         version = found["val"].origin.version
-        test = preparation.find_splits(
-            dataclasses.replace(settings, version=version), ["test"], known
-        )
+        test = find_splits(dataclasses.replace(settings, version=version), ["test"], known)
     except MissingFileError as error:
         say(f"Leaving out test. {error}")
         return found

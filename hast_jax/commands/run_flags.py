@@ -32,7 +32,7 @@ def named_output(arguments: argparse.Namespace, files: Sequence[str]) -> Results
     """Checks --output, if it is given. Only the lead host gets a folder."""
     if not (arguments.output and hosts.is_lead()):
         return None
-    return ResultsFolder(stored_path(arguments.output), files, in_run=False)
+    return ResultsFolder(stored_path(arguments.output), files)
 
 
 def default_output(
@@ -56,4 +56,4 @@ def default_output(
         *more,
     ]
     folder = trained.path / "evaluation" / "_".join(filter(None, parts))
-    return ResultsFolder(folder, files, in_run=True)
+    return ResultsFolder.in_run(folder, files)

@@ -5,7 +5,6 @@ import contextlib
 from typing import Any
 
 import jax
-from etils import epath
 
 from hast_jax import hosts
 from hast_jax.commands.config_flags import load_settings
@@ -57,14 +56,9 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
         params = initial_params(model, settings, vocabulary, first.split)
     _announce(record, first.split, val, params)
 
-    results = run.path / "evaluation" / "val"
-    if run.trained_phases():  # Results that cannot be replaced are refused before the training.
-        _results_folder(results)
     run.write(record, first.split)
-    validator, scorecard = (
-        Predictor(model, val, settings.eval_batch_size),
-        Scorecard(val, record.seen),
-    )
+    validator = Predictor(model, val, settings.eval_batch_size)
+    scorecard = Scorecard(val, record.seen)
     Trainer(settings, model, validator, scorecard, run).train(phases, params)
 
     choice = choose(run, settings)
@@ -74,11 +68,9 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     if first.split.left_out:
         labels["train_left_out"] = first.split.left_out
     scores = validator.scores(params, rerank=choice.stage > 1)
-    return scorecard.write(scores, labels, _results_folder(results))
-
-
-def _results_folder(path: epath.Path) -> ResultsFolder | None:
-    return ResultsFolder(path, RESULT_FILES, in_run=True) if hosts.is_lead() else None
+    folder = run.path / "evaluation" / "val"
+    results = ResultsFolder.in_run(folder, RESULT_FILES) if hosts.is_lead() else None
+    return scorecard.write(scores, labels, results)
 
 
 def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> None:
@@ -93,4 +85,4 @@ def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> No
             say(f"Left out of {name}: {', '.join(counts)}.")
         split.mention_unknown_words(name)
     if shared := count_shared(val.image_fingerprints(), record.seen.trained_images):
-        say(shared_images_note(shared, "val"))
+        say(shared_images_note(shared, "val", bool(val.images)))

@@ -8,8 +8,9 @@ import numpy as np
 
 from hast_jax.data import selection
 from hast_jax.data.catalogue import data_folder
+from hast_jax.data.finding import FoundSplit
 from hast_jax.data.glove import read_glove
-from hast_jax.data.preparation import FoundSplit, feature_bytes, training_names
+from hast_jax.data.preparation import feature_bytes, training_names
 from hast_jax.data.split import training_vocabulary
 from hast_jax.data.vocabulary import SPECIAL_WORDS
 from hast_jax.files import local_path

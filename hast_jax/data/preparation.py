@@ -1,6 +1,6 @@
 """Turns data settings into prepared TFDS data sets, building what is missing.
 
-`find_splits` does the short part, which is enough to check the data, and `convert` the long one.
+`finding.py` does the short part, which is enough to check the data, and `convert` the long one.
 """
 
 import dataclasses
@@ -10,40 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax.console import say
 from hast_jax.data import catalogue, selection, sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
-from hast_jax.data.generated import generated_folder
-from hast_jax.errors import MissingFileError, UserError
+from hast_jax.data.finding import FoundSplit, find_splits, prepared_dialogs
+from hast_jax.errors import UserError
 from hast_jax.files import local_path
 from hast_jax.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
-from hast_jax.tfds_builders.feature_files import FeatureFile
-from hast_jax.tfds_builders.guesswhat import GuesswhatGames
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.tfds_builders.origins import Origin
-from hast_jax.tfds_builders.visdial import VisdialDialogs
-
-
-@dataclasses.dataclass(frozen=True)
-class FoundSplit:
-    """Its dialogs are prepared, and its features are located."""
-
-    name: str
-    origin: SplitOrigin  # with features only where prepared ones stand in for files that are gone
-    dialogs: DialogBuilder
-    kept: np.ndarray
-    files: list[FeatureFile]
-
-    @property
-    def held(self) -> np.ndarray:
-        return np.concatenate([file.image_ids[file.region_counts > 0] for file in self.files])
-
-    @property
-    def missing_images(self) -> np.ndarray:
-        needed = self.dialogs.metadata["image_ids"][self.kept]
-        return np.setdiff1d(needed, self.held if self.files else needed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +73,7 @@ def prepare_split(
 
 def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> PreparedSplit | None:
     """Opens the split if all of it is prepared, without a look at its source files."""
-    dialogs = _prepared_dialogs(settings, origin)
+    dialogs = prepared_dialogs(settings, origin)
     images = ImageFeatures(origin.features, data_folder(settings)) if origin.features else None
     if not dialogs or (images and not images.is_prepared()):
         return None
@@ -114,104 +90,6 @@ def prepare_for_training(
         if not split.dialogs.metadata["labelled"]:
             raise UserError(f'{split.origin.dialogs.files[0]} has no "gt_index" to train with.')
     return convert(settings, found, catalogued=True)
-
-
-def find_splits(
-    settings: DataSettings,
-    names: Sequence[str],
-    known: Origins,
-    started_with: Origins | None = None,
-) -> dict[str, FoundSplit]:
-    """From the source files as they are now.
-
-    With no `source_dir` set, the folder and the features are those of `known`, and where
-    their files are gone the data once prepared from them stands in. A stored run names the
-    data that it `started_with`, and keeps it as it was prepared while the files are unchanged.
-    """
-    known = {} if settings.source_dir else known
-    folder, version = _source_folder(settings, known)
-    place = Path(known["val"].features_place) if known else folder
-    if settings.has_features and settings.features != "auto":
-        place = local_path(settings.features)
-    found = {}
-    for name in names:
-        earlier, own = known.get(name), (started_with or {}).get(name)
-        its_version, dialogs = _find_dialogs(settings, name, folder, version, earlier, own)
-        origin = SplitOrigin(
-            str(folder), its_version, dialogs.origin, None, str(place), str(dialogs.version)
-        )
-        split = FoundSplit(name, origin, dialogs, selection.by_status(dialogs, settings).kept, [])
-        found[name] = (
-            _with_features(settings, split, earlier, own) if settings.has_features else split
-        )
-    if len({split.origin.version for split in found.values()}) > 1:
-        raise UserError(f"The splits in {folder} are of different versions.")
-    return found
-
-
-def _find_dialogs(
-    settings: DataSettings,
-    name: str,
-    folder: Path,
-    version: str,
-    earlier: SplitOrigin | None,
-    own: SplitOrigin | None,
-) -> tuple[str, DialogBuilder]:
-    data_dir, dialogs = data_folder(settings), None
-    try:
-        version, paths = sources.dialog_files(folder, version, name)
-    except MissingFileError:
-        if earlier and earlier.version == version:
-            dialogs = _prepared_dialogs(settings, earlier)
-        if not dialogs:
-            raise
-    else:
-        origin = Origin.of(paths, working_folder(data_dir))
-        if own and own.dialogs.digests == origin.digests:
-            dialogs = _prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
-        dialogs = dialogs or _dialog_builder(settings)(origin, data_dir)
-    dialogs.prepare()
-    if version == "own" and dialogs.version != dialogs.VERSION:
-        say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
-    return version, dialogs
-
-
-def _dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
-    return GuesswhatGames if settings.games else VisdialDialogs
-
-
-def _prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
-    builder = _dialog_builder(settings)
-    dialogs = builder(origin.dialogs, data_folder(settings), origin.dialogs_version)
-    return dialogs if dialogs.is_prepared() else None
-
-
-def _with_features(
-    settings: DataSettings, split: FoundSplit, earlier: SplitOrigin | None, own: SplitOrigin | None
-) -> FoundSplit:
-    origin, data_dir = split.origin, data_folder(settings)
-    local = working_folder(data_dir)
-
-    def prepared_features(before: SplitOrigin | None) -> Origin | None:
-        features = (
-            before.features if before and before.features_place == origin.features_place else None
-        )
-        if not (features and ImageFeatures(features, data_dir).is_prepared()):
-            return None
-        serves = all(sources.may_serve(path, origin.version, split.name) for path in features.paths)
-        return features if serves else None
-
-    features = prepared_features(own)
-    if not (features and features.is_unchanged(local)):
-        try:
-            image_ids = split.dialogs.metadata["image_ids"][split.kept]
-            place = Path(origin.features_place)
-            files = sources.feature_files(place, origin.version, split.name, image_ids, local)
-            return dataclasses.replace(split, files=files)
-        except MissingFileError:
-            if not (features := prepared_features(earlier)):
-                raise
-    return dataclasses.replace(split, origin=dataclasses.replace(origin, features=features))
 
 
 def convert(
@@ -283,13 +161,3 @@ def _converted(
     chosen = selection.with_images(dialogs, settings, held, images.origin.files)
     origin = dataclasses.replace(split.origin, features=images.origin)
     return PreparedSplit(split.name, origin, dialogs, images, *chosen)
-
-
-def _source_folder(settings: DataSettings, known: Origins) -> tuple[Path, str]:
-    version = sources.GAMES if settings.games else settings.version
-    if settings.source_dir:
-        return local_path(settings.source_dir), version
-    if settings.generated_dialogs:
-        parent = working_folder(data_folder(settings)) / "hast_jax"
-        return generated_folder(parent, settings.dataset, settings.generated_dialogs), version
-    return Path(known["val"].source_dir), known["val"].version if version == "auto" else version

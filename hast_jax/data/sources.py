@@ -83,7 +83,9 @@ def may_serve(path: Path, version: str, split: str) -> bool:
     if version in _IN_COCO:
         from_flickr = _split_by_attribute(path) not in (None, "train", split)
         return not (from_flickr or re.search(r"(val|test)2018", name))
-    return label in (split, None) or (version == "own" and split == "val" and "trainval" in name)
+    # These names count as train, but to a user with dialogs of their own they also name a split.
+    also_named = re.search(f"train{split}|{split}2014|karpathy_{split}", name)
+    return label in (split, None) or (version == "own" and bool(also_named))
 
 
 def feature_files(

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from hast_jax.console import say
+from hast_jax.data.finding import FoundSplit
 from hast_jax.data.option_order import fixed_order, reordered
 from hast_jax.data.plan import distinct_sentences
-from hast_jax.data.preparation import FoundSplit, PreparedSplit
+from hast_jax.data.preparation import PreparedSplit
 from hast_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
 from hast_jax.settings import DataSettings
 from hast_jax.tfds_builders.guesswhat import ANSWER_WORDS

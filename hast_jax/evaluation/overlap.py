@@ -22,5 +22,8 @@ def count_shared(images: np.ndarray, trained_images: np.ndarray) -> int:
     return len(np.intersect1d(images, trained_images))
 
 
-def shared_images_note(count: int, split: str) -> str:
-    return f"{count:,} images of {split} are also among the training images, which inflates scores."
+def shared_images_note(count: int, split: str, by_features: bool) -> str:
+    images = f"{count:,} images of {split}"
+    if by_features:
+        return f"{images} are also among the training images, which inflates scores."
+    return f"{images} have the id of a training image, and may be the same photos."

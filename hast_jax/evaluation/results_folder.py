@@ -8,12 +8,17 @@ from typing import Any
 
 from etils import epath
 
+from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.files import in_bucket, read_json, write_bytes, write_json
 
 # This file lists the digests of the results that were written, by their names.
 _RECEIPT = ".hast_jax_results.json"
 _FILE_ENDINGS = (".json", ".jsonl", ".csv", ".txt", ".html", ".zip", ".npy", ".h5")
+
+
+class _TakenError(UserError):
+    """A file of someone else's has the name of a result."""
 
 
 def require_writable(folder: epath.Path) -> None:
@@ -35,15 +40,23 @@ class ResultsFolder:
     Args:
         path: the folder, which need not exist.
         names: all the files that the command may write there.
-        in_run: whether the folder is one of a run's own, where release 0.1.0 left no receipt.
     """
 
-    def __init__(self, path: epath.Path, names: Sequence[str], in_run: bool) -> None:
-        self.path, self._names, self._in_run = path, names, in_run
+    def __init__(self, path: epath.Path, names: Sequence[str]) -> None:
+        self.path, self._names = path, names
         if not path.is_dir() and (path.exists() or path.suffix.lower() in _FILE_ENDINGS):
             raise UserError(f"--output takes a folder for the results, and {path} names a file.")
         require_writable(path)
         self._own_files()
+
+    @classmethod
+    def in_run(cls, path: epath.Path, names: Sequence[str]) -> ResultsFolder:
+        """Returns that folder of a run, or `NAME_new` if it holds files that must be kept."""
+        try:
+            return cls(path, names)
+        except _TakenError:
+            say(f"{path} keeps its files, which this hast-jax did not write as they are.")
+            return cls.in_run(path.with_name(f"{path.name}_new"), names)
 
     def write(self, results: Mapping[str, Any], indent: Mapping[str, int]) -> None:
         """Writes each result as JSON, and removes the command's earlier results."""
@@ -67,10 +80,10 @@ class ResultsFolder:
         for name in self._names:
             if (path := self.path / name).exists():
                 found[name] = [_digest(path.read_bytes())]
-                if found[name][0] not in receipt.get(name, found[name] if self._in_run else []):
-                    raise UserError(
+                if found[name][0] not in receipt.get(name, []):
+                    raise _TakenError(
                         f"{path} would be replaced, and this hast-jax did not write it as it is. "
-                        "Move it away, or put the results in another folder."
+                        "Move it away, or give another --output."
                     )
         return found
 

@@ -69,7 +69,7 @@ class Scorecard:
                 f"{trained} of {len(self._dialogs)} dialogs were trained on, which inflates scores."
             )
         elif shared := metrics.get("shared_images"):
-            say(shared_images_note(shared, labels["split"]))
+            say(shared_images_note(shared, labels["split"], bool(self._split.images)))
         if "picked_on_val" in metrics:
             say("The model was picked as the best on these dialogs, so expect less on new ones.")
         return metrics

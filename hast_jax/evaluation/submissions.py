@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.records import NONE, located, numbers, records_of
 from hast_jax.tfds_builders.text import text_hashes
@@ -69,6 +70,8 @@ def read_submission(path: Path, source: DialogFile) -> list[np.ndarray]:
         raise UserError(f"{path} has no ranks for {len(missing)} rounds, first {missing[0]}.")
     if source.built_lists and not digests:
         _require_evident_fit(path, dialogs, np.concatenate(list(ranks.values())))
+    elif source.written_out and not digests:
+        _require_another_systems(path)
     return list(ranks.values())
 
 
@@ -77,6 +80,18 @@ def _digests(dialog: Dialog, answer_hashes: np.ndarray) -> list[str]:
     weights = np.cumprod(np.full(dialog.options.shape[1], _ODD))
     sums = np.sum((answer_hashes[dialog.options] + 1) * weights, 1, where=dialog.options != NONE)
     return [f"{total >> 32:08x}" for total in sums.tolist()]
+
+
+def _require_another_systems(path: Path) -> None:
+    """Release 0.1.0 ranked lists that it had built, in place of the options of a JSONL file."""
+    beside = path.with_name("metrics.json")
+    metrics = beside.read_bytes() if beside.is_file() else b""
+    if b'"checkpoint": "checkpoints/' in metrics and b'"stage"' not in metrics:
+        raise UserError(
+            f"{path} is from release 0.1.0, which ranked other lists of options than those of "
+            "these dialogs. Evaluate again, with --source_dir."
+        )
+    say(f'{path} has no "{_DIGEST_KEY}", so it is taken to rank the options as they are listed.')
 
 
 def _require_evident_fit(path: Path, dialogs: Sequence[Dialog], ranks: np.ndarray) -> None:
@@ -93,6 +108,6 @@ def _require_evident_fit(path: Path, dialogs: Sequence[Dialog], ranks: np.ndarra
     clear = (options + 1) / 2 - _STANDARD_ERRORS * math.sqrt((options**2 - 1) / 12 / rounds)
     if mean_rank(dialogs) > min(clear, mean_rank(sorted(dialogs, key=lambda d: d.image_id))):
         raise UserError(
-            f'{path} has no "{_DIGEST_KEY}", and seems to be made for other lists of options than '
+            f'{path} has no "{_DIGEST_KEY}", and may be made for other lists of options than '
             "those that are built for these dialogs. Evaluate again, with --source_dir."
         )

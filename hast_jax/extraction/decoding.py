@@ -1,6 +1,7 @@
 """From a file's bytes to the photo as a viewer shows it."""
 
 import io
+import re
 import struct
 
 import numpy as np
@@ -43,12 +44,15 @@ def upright_rgb(photo: Image.Image) -> Image.Image:
     if photo.mode == "F" or (photo.mode == "I" and photo.format != "PPM"):
         kind = "floating-point" if photo.mode == "F" else "32-bit or signed"
         raise UnreadablePhotoError(f"made of {kind} pixels, whose range is unknown")
+    # Of 16-bit colour, Pillow keeps the upper 8 bits, and only its decoder's arguments tell.
+    deep = photo.mode.startswith("I") or re.search(";16[BLN]", str(getattr(photo, "tile", "")))
     photo = ImageOps.exif_transpose(photo)
     if photo.mode.startswith("I"):  # This is 16-bit grey, which `convert` would clip and not scale.
-        pixels = np.asarray(photo)
-        if 0 < pixels.max() < 2**12:  # Scaling would turn 8 or 12 bits of data black.
-            raise UnreadablePhotoError("made of 16-bit pixels below 4,096, whose range is unknown")
-        photo = Image.fromarray((pixels >> 8).astype(np.uint8))
+        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if (
+        deep and np.asarray(photo.convert("RGB")).max() < 16
+    ):  # Scaling has turned 8 or 12 bits of data black.
+        raise UnreadablePhotoError("made of 16-bit pixels below 4,096, whose range is unknown")
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo.convert("RGB")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hast_jax.errors import UserError
 
-_ENDINGS = ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm".split()
-# These photos cannot be read, but belong in the list of unreadable ones.
-UNSUPPORTED_ENDINGS = """
+# HEIC cannot be read, but phones often export a JPEG under that ending.
+_ENDINGS = ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic".split()
+_UNSUPPORTED_ENDINGS = """
     .heic .heif .hif .jxl .jp2 .psd .dng .cr2 .cr3 .nef .arw .raf .orf .rw2
 """.split()
 _NAME = re.compile(
@@ -27,7 +27,13 @@ def is_hidden(name: str) -> bool:
 
 
 def is_photo(path: PurePath) -> bool:
-    return path.suffix.lower() in (*_ENDINGS, *UNSUPPORTED_ENDINGS)
+    return path.suffix.lower() in _ENDINGS
+
+
+def unsupported_reason(path: PurePath) -> str:
+    """Returns why a photo with that ending cannot be read, or nothing for other endings."""
+    ending = path.suffix.lower()
+    return f"a {ending} file, which must be converted" if ending in _UNSUPPORTED_ENDINGS else ""
 
 
 def identify(path: PurePath) -> Identity:

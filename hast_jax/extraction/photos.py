@@ -14,10 +14,9 @@ from pathlib import Path, PurePath
 
 from PIL import Image
 
-from hast_jax.console import say
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.extraction.decoding import MAX_BYTES, UnknownFormatError, UnreadablePhotoError, decode
-from hast_jax.extraction.names import UNSUPPORTED_ENDINGS, identify, is_hidden, is_photo
+from hast_jax.extraction.names import identify, is_hidden, is_photo, unsupported_reason
 from hast_jax.files import cut_off, require_file
 
 # RuntimeError stands for a password, or for an unknown version or compression.
@@ -38,9 +37,7 @@ class PhotoFile:
         try:
             return decode(self.content())
         except UnknownFormatError as error:
-            if (ending := self.path.suffix.lower()) in UNSUPPORTED_ENDINGS:
-                raise UnreadablePhotoError(f"a {ending} file, which must be converted") from error
-            raise
+            raise UnreadablePhotoError(unsupported_reason(self.path) or str(error)) from error
         except (OSError, *_ZIP_DAMAGE) as error:
             raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
 
@@ -67,11 +64,19 @@ def without_pillow_warnings() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_photos(sources: Sequence[Path]) -> Iterator[dict[int, PhotoFile]]:
-    """The photos of folders and zips, in order of id. None is read yet."""
+def open_photos(
+    sources: Sequence[Path], passed_over: list[PurePath] | None = None
+) -> Iterator[dict[int, PhotoFile]]:
+    """The photos of folders and zips, in order of id. None is read yet.
+
+    The paths of files with other endings are added to `passed_over`.
+    """
     with contextlib.ExitStack() as stack:
         photos: dict[int, PhotoFile] = {}
         files = [file for source in sources for file in _in_source(source, stack)]
+        if passed_over is not None:
+            passed_over += [file.path for file in files if not is_photo(file.path)]
+        files = [file for file in files if is_photo(file.path)]
         _refuse_mixed_splits(files)
         for file in files:
             image_id = identify(file.path).image_id
@@ -112,13 +117,11 @@ def _in_source(source: Path, stack: contextlib.ExitStack) -> list[PhotoFile]:
             files = list(_in_zip(source, stack.enter_context(zipfile.ZipFile(source))))
         except _ZIP_DAMAGE as error:
             raise cut_off(source, error) from error
-    photos = [file for file in files if is_photo(file.path)]
-    if not photos:
-        raise UserError(f"{source} holds no images. Name a folder or zip with JPEG or PNG files.")
-    if others := [file.path.name for file in files if not is_photo(file.path)]:
-        names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
-        say(f"Passed over in {source}, without a photo's ending: {len(others)} files ({names}).")
-    return photos
+    if not any(is_photo(file.path) for file in files):
+        raise UserError(
+            f"{source} holds no images that can be read. Name a folder or zip of JPEGs or PNGs."
+        )
+    return files
 
 
 def _in_folder(folder: Path, visited: set[Path]) -> Iterator[PhotoFile]:

@@ -16,6 +16,8 @@ from hast_jax.files import local_path
 from hast_jax.models.network import Network, Params
 from hast_jax.settings import Settings
 from hast_jax.tfds_builders.feature_files import FeatureKind
+from hast_jax.training.model_choice import choose
+from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.run_record import RunRecord
 from hast_jax.training.trained_run import TrainedRun
 
@@ -53,8 +55,9 @@ def initial_params(
         source = TrainedRun.load(settings.init_from, settings.init_phase)
         say(f"Starting from {source.path}, with {source.choice}.")
         params = source.params
+        if settings.model.reranker and source.choice.trained_stages == 1:
+            say("Those weights have no trained re-ranker, so that stage starts untrained.")
         if settings.model.reranker and "reranker" not in params:
-            say("init_from has no re-ranker, so that starts from random weights.")
             return {**params, "reranker": random_params()["reranker"]}
         return params
     params = random_params()
@@ -66,6 +69,12 @@ def initial_params(
         words = len(vocabulary) - len(SPECIAL_WORDS)
         say(f"GloVe covers {len(vectors)} of {words} words ({len(vectors) / max(words, 1):.1%}).")
     return params
+
+
+def inherits_reranker(settings: Settings) -> bool:
+    """Tells whether the weights of `init_from` come with a re-ranker that was trained on them."""
+    source = RunFolder(settings.init_from)
+    return choose(source, source.read().settings, settings.init_phase).trained_stages > 1
 
 
 def require_same_model(source: RunRecord, settings: Settings, features: FeatureKind) -> None:

@@ -18,6 +18,7 @@ from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Network, Params
 from hast_jax.settings import PHASES, Settings, flatten
 from hast_jax.training import parallel
+from hast_jax.training.initialization import inherits_reranker
 from hast_jax.training.interruption import Interruption
 from hast_jax.training.meter import Meter
 from hast_jax.training.metrics_log import MetricsLog
@@ -52,6 +53,7 @@ class Trainer:
 
         Each phase starts from the last weights of the one before, with a new optimiser.
         """
+        trained = False
         with self.interruption.deferred():
             for index, phase in enumerate(phases):
                 checkpoints = self.run.checkpoints(phase.name)
@@ -67,12 +69,21 @@ class Trainer:
                 if done < phase.steps:
                     self.run.set_aside([later.name for later in phases[index + 1 :]])
                     state = parallel.replicate(saved or fresh_state(params))
-                    params = self._train_phase(phase, state, done)
+                    if not done:
+                        self._validate_start(phase, phases[:index], state.params)
+                    params, trained = self._train_phase(phase, state, done), True
+        if trained:
+            self.run.set_aside_evaluations()
+
+    def _validate_start(self, phase: Phase, earlier: list[Phase], params: Params) -> None:
+        """A fine-tuning may do harm, so the weights before it compete for the best."""
+        before = [other for other in earlier if other.steps]
+        if before and phase.dense:
+            self._validate(phase, 0, params, before[-1].objective.rerank)
+        elif not before and self.settings.init_from:
+            self._validate(phase, 0, params, inherits_reranker(self.settings))
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
-        inherited = self.settings.init_from and not phase.steps_before
-        if not done and (inherited or phase.dense):  # A fine-tuning may do harm.
-            self._validate(phase, 0, state.params)
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:
@@ -105,7 +116,7 @@ class Trainer:
                     figures = {**meter.read(), "epoch": step / per_epoch, "learning_rate": rate}
                     bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
                     if ends_epoch:
-                        figures |= self._validate(phase, step, state.params)
+                        figures |= self._validate(phase, step, state.params, phase.objective.rerank)
                         meter.restart_clock()
                     log.write(run_step, phase.name, figures)
                 # Last, so that a resumed run finds this step's log line and best weights in place.
@@ -128,9 +139,7 @@ class Trainer:
                 yield from itertools.islice(batches, self.settings.profile_steps)
         yield from batches
 
-    def _validate(self, phase: Phase, step: int, params: Params) -> dict[str, float]:
-        # Inherited weights may have a trained re-ranker, even if this phase trains none.
-        rerank = phase.objective.rerank if step else self.settings.model.reranker
+    def _validate(self, phase: Phase, step: int, params: Params, rerank: bool) -> dict[str, float]:
         metrics, _ = self.scorecard.fill(self.validator.scores(params, rerank))
         epoch, stages = step / phase.steps_per_epoch, [metrics["stage_one"]] if rerank else []
         keep_if_best(self.run, self.settings, phase.name, step, epoch, params, [*stages, metrics])

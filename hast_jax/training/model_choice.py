@@ -26,6 +26,7 @@ class Choice(NamedTuple):
     kind: str
     step: int
     stage: int
+    trained_stages: int
     epoch: float | None  # It is unknown for some checkpoints of release 0.1.0.
     val: Mapping[str, float]  # It is empty for a checkpoint that was not picked on val.
 
@@ -64,7 +65,8 @@ def choose(run: RunFolder, settings: Settings, phase: str = "", kind: str = "bes
     if kind == "best":
         say(f"Phase {phase} has not been validated yet, so its latest checkpoint is used.")
     step, epoch = checkpoints.step("latest"), checkpoints.notes("latest").get("epoch")
-    return Choice(phase, "latest", step, 1 + reranks(settings, phase), epoch, {})
+    stages = 1 + reranks(settings, phase)
+    return Choice(phase, "latest", step, stages, stages, epoch, {})
 
 
 def keep_if_best(
@@ -122,6 +124,8 @@ def _stages_of(run: RunFolder, settings: Settings, phase: str, kind: str) -> lis
         stages, log = 1 + reranks(settings, phase), read_log(run.path)
         notes = notes_from_format_1(notes["score"], phase, settings.data.games, stages, log)
     return [
-        Choice(phase, kind, checkpoints.step(kind), stage, notes.get("epoch"), val)
+        Choice(
+            phase, kind, checkpoints.step(kind), stage, len(notes["val"]), notes.get("epoch"), val
+        )
         for stage, val in enumerate(notes["val"], start=1)
     ]

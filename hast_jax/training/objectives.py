@@ -117,11 +117,8 @@ def _stage_two_loss(
     scores, targets = jax.lax.stop_gradient(scores), jnp.maximum(batch.targets, 0)
     assert batch.option_words is not None
     # A copy of the true answer is no wrong one, so it becomes an option that does not exist.
-    words, is_target = (
-        jnp.asarray(batch.option_words),
-        jax.nn.one_hot(targets, scores.shape[-1]) > 0,
-    )
-    copies = true_options(words, targets) & ~is_target
+    words = jnp.asarray(batch.option_words)
+    copies = true_options(words, targets) & (jnp.arange(scores.shape[-1]) != targets[..., None])
     scores, words = jnp.where(copies, -jnp.inf, scores), jnp.where(copies[..., None], PAD, words)
     chosen = jax.vmap(draw)(jnp.asarray(batch.ids), scores, targets)
     relevances = batch.relevances

@@ -136,6 +136,12 @@ class RunFolder:
             say(f"An earlier phase got longer, so {', '.join(phases)} starts anew. See {folder}.")
         hosts.wait_for_all()
 
+    def set_aside_evaluations(self) -> None:
+        """Moves away the results of weights that have been trained further since."""
+        if hosts.is_lead() and self._present("evaluation"):
+            folder = self._supersede(copied=[], moved=["evaluation"])
+            say(f"The evaluations from before this training are now in {folder}.")
+
     def _keep_earlier_run(self) -> None:
         """A run without checkpoints cannot go on, but its config, log and scores still count."""
         if self._present(*_RESULTS):

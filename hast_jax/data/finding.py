@@ -1,0 +1,152 @@
+"""Finds each split's dialogs and features, among source files or data that is already prepared."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hast_jax.console import say
+from hast_jax.data import selection, sources
+from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
+from hast_jax.data.generated import generated_folder
+from hast_jax.errors import MissingFileError, UserError
+from hast_jax.files import local_path
+from hast_jax.settings import DataSettings
+from hast_jax.tfds_builders.base import working_folder
+from hast_jax.tfds_builders.dialog_builder import DialogBuilder
+from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.guesswhat import GuesswhatGames
+from hast_jax.tfds_builders.image_features import ImageFeatures
+from hast_jax.tfds_builders.origins import Origin
+from hast_jax.tfds_builders.visdial import VisdialDialogs
+
+
+@dataclasses.dataclass(frozen=True)
+class FoundSplit:
+    """Its dialogs are prepared, and its features are located."""
+
+    name: str
+    origin: SplitOrigin  # It has features only where prepared ones stand in for the files.
+    dialogs: DialogBuilder
+    kept: np.ndarray
+    files: list[FeatureFile]
+
+    @property
+    def held(self) -> np.ndarray:
+        return np.concatenate([file.image_ids[file.region_counts > 0] for file in self.files])
+
+    @property
+    def missing_images(self) -> np.ndarray:
+        needed = self.dialogs.metadata["image_ids"][self.kept]
+        return np.setdiff1d(needed, self.held if self.files else needed)
+
+
+def find_splits(
+    settings: DataSettings,
+    names: Sequence[str],
+    known: Origins,
+    started_with: Origins | None = None,
+) -> dict[str, FoundSplit]:
+    """From the source files as they are now.
+
+    With no `source_dir` set, the folder and the features are those of `known`, and where
+    their files are gone the data once prepared from them stands in. A stored run names the
+    data that it `started_with`, and keeps it as it was prepared while the files are unchanged.
+    """
+    known = {} if settings.source_dir else known
+    folder, version = _source_folder(settings, known)
+    place = Path(known["val"].features_place) if known else folder
+    if settings.has_features and settings.features != "auto":
+        place = local_path(settings.features)
+    found = {}
+    for name in names:
+        earlier, own = known.get(name), (started_with or {}).get(name)
+        its_version, dialogs = _find_dialogs(settings, name, folder, version, earlier, own)
+        origin = SplitOrigin(
+            str(folder), its_version, dialogs.origin, None, str(place), str(dialogs.version)
+        )
+        split = FoundSplit(name, origin, dialogs, selection.by_status(dialogs, settings).kept, [])
+        found[name] = (
+            _with_features(settings, split, earlier, own) if settings.has_features else split
+        )
+    if len({split.origin.version for split in found.values()}) > 1:
+        raise UserError(f"The splits in {folder} are of different versions.")
+    return found
+
+
+def _find_dialogs(
+    settings: DataSettings,
+    name: str,
+    folder: Path,
+    version: str,
+    earlier: SplitOrigin | None,
+    own: SplitOrigin | None,
+) -> tuple[str, DialogBuilder]:
+    data_dir, dialogs = data_folder(settings), None
+    try:
+        version, paths = sources.dialog_files(folder, version, name)
+    except MissingFileError:
+        if earlier and earlier.version == version:
+            dialogs = prepared_dialogs(settings, earlier)
+        if not dialogs:
+            raise
+    else:
+        origin = Origin.of(paths, working_folder(data_dir))
+        if own and own.dialogs.digests == origin.digests:
+            dialogs = prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
+        dialogs = dialogs or _dialog_builder(settings)(origin, data_dir)
+    dialogs.prepare()
+    if version == "own" and dialogs.version != dialogs.VERSION:
+        say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
+    return version, dialogs
+
+
+def _dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
+    return GuesswhatGames if settings.games else VisdialDialogs
+
+
+def prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
+    builder = _dialog_builder(settings)
+    dialogs = builder(origin.dialogs, data_folder(settings), origin.dialogs_version)
+    return dialogs if dialogs.is_prepared() else None
+
+
+def _with_features(
+    settings: DataSettings, split: FoundSplit, earlier: SplitOrigin | None, own: SplitOrigin | None
+) -> FoundSplit:
+    origin, data_dir = split.origin, data_folder(settings)
+    place, local = Path(origin.features_place), working_folder(data_dir)
+
+    def stands_in(features: Origin | None) -> bool:
+        return (
+            features is not None
+            and ImageFeatures(features, data_dir).is_prepared()
+            and any(sources.may_serve(path, origin.version, split.name) for path in features.paths)
+        )
+
+    features = (
+        own.features.among(sources.feature_paths(place), local) if own and own.features else None
+    )
+    if not stands_in(features):
+        try:
+            image_ids = split.dialogs.metadata["image_ids"][split.kept]
+            files = sources.feature_files(place, origin.version, split.name, image_ids, local)
+            return dataclasses.replace(split, files=files)
+        except MissingFileError:
+            features = (
+                earlier.features if earlier and earlier.features_place == str(place) else None
+            )
+            if not stands_in(features):
+                raise
+    return dataclasses.replace(split, origin=dataclasses.replace(origin, features=features))
+
+
+def _source_folder(settings: DataSettings, known: Origins) -> tuple[Path, str]:
+    version = sources.GAMES if settings.games else settings.version
+    if settings.source_dir:
+        return local_path(settings.source_dir), version
+    if settings.generated_dialogs:
+        parent = working_folder(data_folder(settings)) / "hast_jax"
+        return generated_folder(parent, settings.dataset, settings.generated_dialogs), version
+    return Path(known["val"].source_dir), known["val"].version if version == "auto" else version
