@@ -37,9 +37,9 @@ class Choice(NamedTuple):
         return {"phase": self.phase, **epoch, "stage": self.stage, "checkpoint": folder}
 
     def __str__(self) -> str:
-        epoch = "" if self.epoch is None else f", epoch {self.epoch:.3g}"
+        epoch = f", epoch {self.epoch:.3g}" if self.epoch else ""
         when = "before" if self.kind == "start" else "of"
-        return f"the weights {when} phase {self.phase}{epoch * bool(self.step)}, stage {self.stage}"
+        return f"the weights {when} phase {self.phase}{epoch}, stage {self.stage}"
 
 
 def choose(run: RunFolder, settings: Settings, phase: str = "", kind: str = "best") -> Choice:
@@ -123,9 +123,8 @@ def _stages_of(run: RunFolder, settings: Settings, phase: str, kind: str) -> lis
     if "val" not in notes:
         stages, log = 1 + reranks(settings, phase), read_log(run.path)
         notes = notes_from_format_1(notes["score"], phase, settings.data.games, stages, log)
+    step, epoch, by_stage = checkpoints.step(kind), notes.get("epoch"), notes["val"]
     return [
-        Choice(
-            phase, kind, checkpoints.step(kind), stage, len(notes["val"]), notes.get("epoch"), val
-        )
-        for stage, val in enumerate(notes["val"], start=1)
+        Choice(phase, kind, step, stage, len(by_stage), epoch, val)
+        for stage, val in enumerate(by_stage, start=1)
     ]
