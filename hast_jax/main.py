@@ -9,10 +9,12 @@ import sys
 from collections.abc import Sequence
 
 from hast_jax import runtime, streams
+from hast_jax.bucket_errors import reaching_buckets
 from hast_jax.commands import flags
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
 
 WITHOUT_JAX = ("score", "compare")
+WITHOUT_DEVICES = (*WITHOUT_JAX, "prepare")
 _LESS_MEMORY = {
     "train": "Lower model.hidden_size or batch_size, or raise accumulation_steps.",
     "extract": "Lower --batch_size.",
@@ -57,7 +59,10 @@ def _run(arguments: argparse.Namespace) -> None:
         runtime.reserve_standard_output()
         place = arguments.coordinator, arguments.num_processes, arguments.process_id
         importlib.import_module("hast_jax.hosts").join(*place)
-    with fitting_in_memory(_LESS_MEMORY.get(arguments.command, "Close other programs.")):
+    elif arguments.command not in WITHOUT_DEVICES:
+        importlib.import_module("hast_jax.accelerators").require_requested()
+    less_memory = _LESS_MEMORY.get(arguments.command, "Close other programs.")
+    with fitting_in_memory(less_memory), reaching_buckets():
         result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)
     if result is not None:
         streams.write_output(f"{json.dumps(result)}\n")

@@ -46,5 +46,8 @@ def configure() -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
     # After a failed save, Orbax leaves a traceback there for each array.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    # gcsfs logs a traceback before it raises, and Google's login warns that this is no VM.
+    for name in ("gcsfs", "google.auth"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     if not config.values["jax_compilation_cache_dir"]:
         config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

@@ -1,37 +1,29 @@
 """`gs://` over a file system in memory. Orbax has a client of its own, so runs are not here."""
 
+import http.server
 import json
 import shutil
+import threading
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
+from gcsfs.retry import validate_response
+from google.auth.exceptions import RefreshError
 
+from hast_jax.bucket_errors import reaching_buckets
+from hast_jax.errors import UserError
 from hast_jax.storage import stored_path
 from hast_jax.training.metrics_log import MetricsLog
-from tests.command_line import contents
+from tests.command_line import contents, start
+from tests.memory_bucket import mount_bucket
 
-
-class Bucket(MemoryFileSystem):
-    cachable = False
-
-    def __init__(self):
-        super().__init__()
-        self.store, self.pseudo_dirs = {}, [""]
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("gs://"))
+LOGIN = "gcloud auth application-default login"
 
 
 @pytest.fixture
 def bucket(monkeypatch):
-    bucket = Bucket()
-    monkeypatch.setattr(type(backend.fsspec_backend), "_get_filesystem", lambda *_: bucket)
-    monkeypatch.setattr("hast_jax.storage.find_spec", lambda name: True)
-    return bucket
+    return mount_bucket(monkeypatch)
 
 
 def test_prepared_data_reaches_another_machine(cli, bucket, source_copy, tmp_path, monkeypatch):
@@ -54,10 +46,10 @@ def test_prepared_data_reaches_another_machine(cli, bucket, source_copy, tmp_pat
 
 def test_the_log_continues_after_its_checkpoint(bucket, monkeypatch):
     monkeypatch.setattr("hast_jax.training.metrics_log.SummaryWriter", mock.MagicMock())
-    for start, steps in ((0, [1, 2, 3]), (2, [3, 4])):
-        log = MetricsLog(stored_path("gs://b/run"), start, generated=False)
+    for first, steps in ((0, [1, 2, 3]), (2, [3, 4])):
+        log = MetricsLog(stored_path("gs://b/run"), first, generated=False)
         for step in steps:
-            log.write(step, "hast", {"loss": start})
+            log.write(step, "hast", {"loss": first})
         log.flush()
     lines = map(json.loads, bucket.cat("gs://b/run/metrics.jsonl").splitlines())
     assert [(line["step"], line["loss"]) for line in lines] == [(1, 0), (2, 0), (3, 2), (4, 2)]
@@ -65,3 +57,80 @@ def test_the_log_continues_after_its_checkpoint(bucket, monkeypatch):
 
 def test_a_name_that_a_bucket_would_misread_is_refused(cli, bucket):
     assert "for a pattern" in cli.error("--config", "demo", "--workdir", "gs://b/exp [v2]")
+
+
+def answer(status, message):
+    """Raises what gcsfs makes of that reply."""
+    content = json.dumps({"error": {"code": status, "message": message}})
+    return lambda: validate_response(status, content, "b/b/o")
+
+
+def expired_login():
+    raise RefreshError("invalid_grant: Token has been expired or revoked.")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cure"),
+    [
+        (answer(401, "Anonymous caller does not have access."), LOGIN),
+        (expired_login, LOGIN),
+        (answer(403, "me@example.com does not have access."), "access to the bucket"),
+        (answer(400, "The name is invalid."), "Check the address"),
+        (answer(502, ""), "the network"),
+        (answer(503, "Backend Error"), "Backend Error"),
+    ],
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("prepare", "--config", "hacan_hast", "--config.data.data_dir=gs://b/d"),
+        ("evaluate", "--workdir", "gs://b/run"),
+    ],
+)
+def test_a_refusal_of_the_bucket_is_one_line_with_its_cure(cli, bucket, command, reply, cure):
+    bucket.exists = lambda path: reply()
+    assert cure in cli.error(*command) and len(cli.messages.splitlines()) == 1
+
+
+class Unauthorised(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(401, explain="Anonymous caller")
+
+
+def test_the_real_client_without_a_login_prints_one_line():
+    with http.server.HTTPServer(("127.0.0.1", 0), Unauthorised) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        # These keep gcsfs from every other address: a login's, a VM's metadata, and Google's gRPC.
+        only_here = {
+            "STORAGE_EMULATOR_HOST": f"http://{address}",
+            "FSSPEC_GCS_TOKEN": "anon",
+            "GCE_METADATA_HOST": address,
+            "NO_GCE_CHECK": "true",
+            "GCSFS_NO_TELEMETRY": "1",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "no_proxy": "127.0.0.1",
+        }
+        flags = "--config", "hacan_hast", "--config.data.data_dir=gs://b/d"
+        process = start("prepare", *flags, **only_here)
+        _, messages = process.communicate(timeout=120)
+        server.shutdown()
+    (line,) = messages.splitlines()
+    assert process.returncode == 1 and LOGIN in line
+
+
+def test_a_lost_login_is_not_taken_for_a_damaged_file():
+    def restore():
+        try:
+            answer(401, "Invalid Credentials")()
+        except Exception as error:
+            raise UserError("The checkpoint is damaged.") from error
+
+    with pytest.raises(UserError, match=LOGIN), reaching_buckets():
+        restore()
+    with pytest.raises(ValueError, match="a bug"), reaching_buckets():
+        raise ValueError("a bug")
+
+
+def test_the_guide_lists_the_login():
+    assert LOGIN in (Path(__file__).parents[1] / "launch" / "README.md").read_text()
