@@ -1,5 +1,7 @@
 """`make install` finds or fetches its Python, on a PATH of fakes."""
 
+import importlib.metadata
+import re
 import shutil
 import subprocess
 import sys
@@ -68,3 +70,17 @@ def test_every_file_names_the_same_version():
     version = (ROOT / ".python-version").read_text().strip()
     assert f"python_requires = =={version}.*" in (ROOT / "setup.cfg").read_text()
     assert f'"py{version.replace(".", "")}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_the_cuda_extra_is_the_newest_that_jax_offers():
+    offered = importlib.metadata.metadata("jax").get_all("Provides-Extra")
+    newest = max(int(extra[4:]) for extra in offered if re.fullmatch(r"cuda\d+", extra))
+    assert f"\ncuda =\n    jax[cuda{newest}]\n" in (ROOT / "setup.cfg").read_text()
+
+
+@pytest.mark.parametrize(("extras", "installed"), [("", "dev"), ("cuda,gcs", "dev,cuda,gcs")])
+def test_make_adds_extras_to_an_environment_that_lacks_them(tmp_path, extras, installed):
+    if extras:
+        (tmp_path / "installed").touch()
+    command = ["make", "--dry-run", "install", f"VENV={tmp_path}", f"EXTRAS={extras}"]
+    assert f"--editable '.[{installed}]'" in subprocess.check_output(command, cwd=ROOT, text=True)
