@@ -37,14 +37,19 @@ def cache_folder() -> Path:
 
 def copy_files(source: Any, target: Any, last: str) -> None:
     """Copies a flat folder. The file `last` appears only once all the others are whole."""
-    target.mkdir(parents=True, exist_ok=True)
     for name in sorted((path.name for path in source.iterdir()), key=last.__eq__):
-        # A bucket shows no object before its upload ends.
-        partial = target / (name if in_bucket(target) else f".{name}.{os.getpid()}")
-        with (source / name).open("rb") as reader, partial.open("wb") as writer:
-            shutil.copyfileobj(reader, writer, 2**24)
-        if partial != target / name:
-            partial.replace(target / name)
+        copy_file(source / name, target / name)
+
+
+def copy_file(source: Any, target: Any) -> None:
+    """Copies a file to or from a bucket."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A bucket shows no object before its upload ends.
+    partial = target if in_bucket(target) else target.with_name(f".{target.name}.{os.getpid()}")
+    with source.open("rb") as reader, partial.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 2**24)
+    if partial != target:
+        partial.replace(target)
 
 
 @contextlib.contextmanager

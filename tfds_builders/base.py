@@ -13,14 +13,20 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
 from tensorflow_datasets.core.writer import ExampleWriter
 
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket
-from hast_jax.storage import cache_folder, copy_files, locked
+from hast_jax.files import in_bucket, local_path
+from hast_jax.storage import cache_folder, copy_files, locked, stored_path
 from hast_jax.tfds_builders.origins import Origin
 
 _LAST_FILE = "dataset_info.json"
+
+
+def data_root(data_dir: str | os.PathLike[str] | None) -> epath.Path:
+    """Returns the folder of all prepared data: the named one, or else TFDS's default."""
+    return stored_path(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
 
 
 def working_folder(data_dir: Any) -> Path:
@@ -76,20 +82,59 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
     SPLIT: ClassVar[str]
     FEATURES: ClassVar[dict[str, Any]]
 
-    def __init__(self, origin: Origin, data_dir: Any, version: str = "") -> None:
-        """An earlier `version` can only be read."""
-        self.origin, version = origin, version or str(self.VERSION)
+    def __init__(
+        self,
+        *,
+        source_dir: str | os.PathLike[str] = "",
+        split: str = "train",
+        source_version: str = "auto",
+        origin: Origin | None = None,
+        data_dir: Any = None,
+        version: str | tfds.core.Version | None = None,
+        config: str | None = None,
+        file_format: Any = "array_record",
+    ) -> None:
+        """Names the data of `split` in `source_dir`, or of the files that `origin` lists.
+
+        `source_version` chooses as `data.version` does. The other arguments are TFDS's, and an
+        earlier `version` can only be read.
+        """
+        data_dir = data_root(data_dir)
+        if getattr(file_format, "value", file_format) != "array_record":
+            raise UserError(f"{self.name} has only the file_format array_record.")
+        if not (origin or source_dir):
+            absent = f"{data_dir} holds no {self.name}/{config}. " if config else ""
+            raise UserError(f"{absent}Give source_dir, the folder with the downloaded files.")
+        if not origin:
+            paths = self.source_files(local_path(os.fspath(source_dir)), split, source_version)
+            origin = Origin.of(paths, working_folder(data_dir))
+        if config not in (None, origin.digest):
+            raise UserError(f"The files in {source_dir} give {origin.digest}, not {config}.")
+        self.origin, version = origin, str(version or self.VERSION)
         place, local = Path(self.name, origin.digest, version), working_folder(data_dir)
         self._folder = local / place.parent
         self._in_bucket = data_dir / place if in_bucket(data_dir) else None
         if not (local / place / _LAST_FILE).exists() and self._is_uploaded():
             copy_files(self._in_bucket, local / place, _LAST_FILE)
-        config = tfds.core.BuilderConfig(name=origin.digest)
+        named = tfds.core.BuilderConfig(name=origin.digest)
         with self._reading():
             super().__init__(
-                data_dir=local, config=config, version=version, file_format="array_record"
+                data_dir=local, config=named, version=version, file_format="array_record"
             )
         self._has_metadata = self.is_prepared()
+        # TFDS unpickles a builder by calling it with these, as Grain's worker processes do.
+        self._original_state = {"origin": origin, "data_dir": data_dir, "version": version}
+
+    @classmethod
+    def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
+        """Returns the files of that split in a source folder."""
+        raise NotImplementedError
+
+    @classmethod
+    def is_stored(cls, origin: Origin, data_dir: Any, version: str = "") -> bool:
+        """Tells whether `data_dir` itself holds that data, and copies nothing from a bucket."""
+        place = Path(cls.name, origin.digest, version or str(cls.VERSION))
+        return (data_dir / place / _LAST_FILE).exists()
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -97,6 +142,10 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
 
     def is_prepared(self) -> bool:
         return (self.data_path / _LAST_FILE).exists()
+
+    def download_and_prepare(self, **options: Any) -> None:
+        """Is TFDS's name for `prepare`. Nothing is downloaded, so TFDS's options do not apply."""
+        self.prepare()
 
     def prepare(self) -> None:
         """Converts the sources, unless that is done. An interruption leaves nothing in place."""
@@ -117,7 +166,7 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         mode = tfds.GenerateMode.REUSE_CACHE_IF_EXISTS
         config = tfds.download.DownloadConfig(download_mode=mode, try_download_gcs=False)
         with contextlib.redirect_stdout(None):  # It prints that it downloads.
-            self.download_and_prepare(download_config=config)
+            super().download_and_prepare(download_config=config)
 
     def _is_uploaded(self) -> bool:
         return self._in_bucket is not None and (self._in_bucket / _LAST_FILE).exists()

@@ -1,6 +1,7 @@
 """The TFDS builder for GuessWhat?!'s games."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from hast_jax.console import progress, say
 from hast_jax.tfds_builders.base import vector
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.guesswhat_files import ANSWERS, Game, read_games
+from hast_jax.tfds_builders.source_folder import GAMES, dialog_files
 from hast_jax.tfds_builders.text import tokenize_game_question
 
 # One word each, which no question can spell.
@@ -31,6 +33,10 @@ class GuesswhatGames(DialogBuilder):
         "boxes": vector(np.float32),
         "target": np.int64,
     }
+
+    @classmethod
+    def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
+        return dialog_files(folder, GAMES, split)[1]
 
     def dialog(self, index: int) -> Game:
         record = self.record(index)

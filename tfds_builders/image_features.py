@@ -10,21 +10,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from hast_jax.console import progress, say
-from hast_jax.errors import UserError
+from hast_jax.errors import MissingFileError, UserError
 from hast_jax.storage import cache_folder
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
 from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
 from hast_jax.tfds_builders.feature_h5 import H5File
 from hast_jax.tfds_builders.feature_tsv import TsvFile
 from hast_jax.tfds_builders.origins import remembered
+from hast_jax.tfds_builders.source_folder import feature_paths, is_tsv, split_label
 
 # TFDS holds a whole shard in memory while it writes.
 NUMBERS_PER_SHARD = 2**26
-
-
-def is_tsv(path: Path) -> bool:
-    """Bottom-up attention's parts are named `*.tsv.0`, `*.tsv.1` and so on."""
-    return ".tsv" in map(str.lower, path.suffixes)
 
 
 def open_features(paths: Sequence[Path], data_dir: Path) -> list[FeatureFile]:
@@ -56,6 +52,15 @@ class ImageFeatures(SourceBuilder):
         "boxes": vector(np.float32),
         "size": vector(np.int32),
     }
+
+    @classmethod
+    def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
+        """Returns the files that are marked for the split or, without any, the unmarked ones."""
+        labels = {path: split_label(path) for path in feature_paths(folder)}
+        for wanted in (split, None):
+            if paths := [path for path, label in labels.items() if label == wanted]:
+                return paths
+        raise MissingFileError(f"Found no HDF5 or TSV features for {split} at {folder}.")
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """The TFDS builder for VisDial's dialogs."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow_datasets as tfds
 from hast_jax.console import progress, say
 from hast_jax.tfds_builders.base import vector
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
+from hast_jax.tfds_builders.source_folder import dialog_files
 from hast_jax.tfds_builders.text import tokenize, tokenize_question
 from hast_jax.tfds_builders.visdial_files import Dialog, DialogFile, read_dialogs
 
@@ -29,6 +31,10 @@ class VisdialDialogs(DialogBuilder):
         "dense_rounds": vector(np.int32),
         "relevances": vector(np.float32),
     }
+
+    @classmethod
+    def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
+        return dialog_files(folder, source_version, split)[1]
 
     def dialog(self, index: int) -> Dialog:
         flat = Dialog(**self.record(index))

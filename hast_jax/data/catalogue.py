@@ -1,17 +1,17 @@
 """Where prepared splits came from, so that they can be found without their sources."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
+from hast_jax.data.other_machines import places_named
 from hast_jax.data.sources import GAMES
 from hast_jax.errors import UserError
-from hast_jax.files import local_path, read_json, write_json
+from hast_jax.files import in_bucket, read_json, write_json
 from hast_jax.settings import DataSettings
-from hast_jax.storage import stored_path
+from hast_jax.tfds_builders.base import data_root
 from hast_jax.tfds_builders.origins import Origin, short_digest
 
 
@@ -40,8 +40,12 @@ Origins = Mapping[str, SplitOrigin]  # by split
 
 
 def data_folder(settings: DataSettings) -> epath.Path:
-    default = os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
-    return stored_path(settings.data_dir or default)
+    return data_root(settings.data_dir)
+
+
+def names_features(settings: DataSettings) -> bool:
+    """Tells whether `data.features` is a path."""
+    return settings.has_features and settings.features != "auto"
 
 
 def enter(settings: DataSettings, origins: Origins) -> None:
@@ -57,19 +61,26 @@ def enter(settings: DataSettings, origins: Origins) -> None:
 
 def only_entry(settings: DataSettings) -> Origins:
     """The one prepared train and val that fit the settings."""
-    entries = {
-        (entry["train"].digest, entry["val"].digest): entry
+    fitting = [
+        entry
         for entry in _entries(settings)
         if {"train", "val"} <= entry.keys() and _fits(entry["train"], settings)
-    }
+    ]
+    if names_features(settings):
+        places = (entry["train"].features_place for entry in fitting)
+        named = places_named(settings.features, places, data_folder(settings))
+        fitting = [entry for entry in fitting if entry["train"].features_place in named]
+    entries = {(entry["train"].digest, entry["val"].digest): entry for entry in fitting}
     if len(entries) == 1:
         return next(iter(entries.values()))
     folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))
     held = f"{len(entries)} data sets, from {folders}" if entries else "no prepared data that fits"
-    raise UserError(
-        f"{data_folder(settings)} holds {held}. "
-        "Set --config.data.source_dir to the folder with the downloaded files."
-    )
+    cure = "Set --config.data.source_dir to the folder with the downloaded files."
+    if in_bucket(data_folder(settings)):
+        cure += (
+            " For a VM, do that in `hast-jax prepare`, with a data.data_dir for this data alone."
+        )
+    raise UserError(f"{data_folder(settings)} holds {held}. {cure}")
 
 
 def completed(settings: DataSettings, origins: Origins) -> Origins:
@@ -88,9 +99,7 @@ def _fits(train: SplitOrigin, settings: DataSettings) -> bool:
         return False
     if settings.features == "auto":
         return settings.games or bool(train.features)
-    if not settings.has_features:
-        return not train.features
-    return bool(train.features) and str(local_path(settings.features)) == train.features_place
+    return settings.has_features == bool(train.features)
 
 
 def _folder(settings: DataSettings) -> epath.Path:

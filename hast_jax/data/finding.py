@@ -8,7 +8,7 @@ import numpy as np
 
 from hast_jax.console import say
 from hast_jax.data import selection, sources
-from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
+from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder, names_features
 from hast_jax.data.generated import generated_folder
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.files import local_path
@@ -57,7 +57,7 @@ def find_splits(
     known = {} if settings.source_dir else known
     folder, version = _source_folder(settings, known)
     place = Path(known["val"].features_place) if known else folder
-    if settings.has_features and settings.features != "auto":
+    if names_features(settings):
         place = local_path(settings.features)
     found = {}
     for name in names:
@@ -95,20 +95,21 @@ def _find_dialogs(
         origin = Origin.of(paths, working_folder(data_dir))
         if own and own.dialogs.digests == origin.digests:
             dialogs = prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
-        dialogs = dialogs or _dialog_builder(settings)(origin, data_dir)
+        dialogs = dialogs or dialog_builder(settings)(origin=origin, data_dir=data_dir)
     dialogs.prepare()
     if version == "own" and dialogs.version != dialogs.VERSION:
         say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
     return version, dialogs
 
 
-def _dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
+def dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
     return GuesswhatGames if settings.games else VisdialDialogs
 
 
 def prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
-    builder = _dialog_builder(settings)
-    dialogs = builder(origin.dialogs, data_folder(settings), origin.dialogs_version)
+    dialogs = dialog_builder(settings)(
+        origin=origin.dialogs, data_dir=data_folder(settings), version=origin.dialogs_version
+    )
     return dialogs if dialogs.is_prepared() else None
 
 
@@ -121,7 +122,7 @@ def _with_features(
     def stands_in(features: Origin | None) -> bool:
         return (
             features is not None
-            and ImageFeatures(features, data_dir).is_prepared()
+            and ImageFeatures(origin=features, data_dir=data_dir).is_prepared()
             and any(sources.may_serve(path, origin.version, split.name) for path in features.paths)
         )
 

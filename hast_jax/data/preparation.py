@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax.data import catalogue, selection, sources
+from hast_jax.console import say
+from hast_jax.data import catalogue, selection, sources, stored_glove
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
 from hast_jax.data.finding import FoundSplit, find_splits, prepared_dialogs
+from hast_jax.data.other_machines import places_named
 from hast_jax.errors import UserError
 from hast_jax.files import local_path
 from hast_jax.settings import DataSettings
@@ -52,6 +54,7 @@ def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataS
     """The settings, and the earlier data that stands in for a source folder.
 
     GuessWhat?! needs no images, so there `auto` becomes `none` if it finds no feature file.
+    Paths of features and GloVe that this machine lacks become those of their prepared copies.
     """
     if settings.source_dir:
         known = {}
@@ -62,7 +65,17 @@ def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataS
         found = settings.source_dir and folder.is_dir() and sources.feature_paths(folder)
         if not (known["val"].features if known else found):
             settings = dataclasses.replace(settings, features="none")
-    return settings, known or {}
+    if known and catalogue.names_features(settings):
+        settings = _with_prepared_place(settings, known["val"].features_place)
+    return stored_glove.with_local_copy(settings), known or {}
+
+
+def _with_prepared_place(settings: DataSettings, place: str) -> DataSettings:
+    elsewhere = str(local_path(settings.features)) != place
+    if not (elsewhere and places_named(settings.features, [place], data_folder(settings))):
+        return settings
+    say(f"Using the features that were prepared from {place}.")
+    return dataclasses.replace(settings, features=place)
 
 
 def prepare_split(
@@ -74,7 +87,8 @@ def prepare_split(
 def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> PreparedSplit | None:
     """Opens the split if all of it is prepared, without a look at its source files."""
     dialogs = prepared_dialogs(settings, origin)
-    images = ImageFeatures(origin.features, data_folder(settings)) if origin.features else None
+    features, data_dir = origin.features, data_folder(settings)
+    images = ImageFeatures(origin=features, data_dir=data_dir) if features else None
     if not dialogs or (images and not images.is_prepared()):
         return None
     kept = selection.by_status(dialogs, settings).kept
@@ -102,7 +116,7 @@ def convert(
         paths, origin = [file.path for file in split.files], split.origin.features
         if paths or origin:
             images[name] = ImageFeatures(
-                origin or Origin.of(paths, working_folder(data_dir)), data_dir
+                origin=origin or Origin.of(paths, working_folder(data_dir)), data_dir=data_dir
             )
     waiting = [found[name] for name in images if not images[name].is_prepared()]
     _require_space(working_folder(data_dir), feature_bytes(waiting))
@@ -111,6 +125,8 @@ def convert(
     generated = any(split.dialogs.metadata["generated"] for split in splits.values())
     if catalogued and settings.source_dir and not generated:
         catalogue.enter(settings, {name: split.origin for name, split in splits.items()})
+    if catalogued:
+        stored_glove.upload(settings)
     return splits
 
 
