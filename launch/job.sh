@@ -7,6 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/vm.sh"
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 uploaded=(.python-version README.md constraints.txt pyproject.toml setup.cfg)
 uploaded+=(hast_jax configs tfds_builders)
+python=$checkout/.venv/bin/python skip_selfcheck=''
 
 # Packs the package's tracked files, as they are now, into the folder $upload.
 pack_code() {
@@ -24,6 +25,21 @@ pack_code() {
   git -C "$checkout" ls-files -z -- "${uploaded[@]}" | while IFS= read -r -d '' file; do
     [[ ! -e $checkout/$file ]] || printf '%s\0' "$file"
   done | COPYFILE_DISABLE=1 tar -czf "$upload/hast-jax.tar.gz" -C "$checkout" --null -T -
+}
+
+# Checks that the packed code and the bucket hold all that the job needs on a new VM.
+check_job() {
+  local command=("$python" -m hast_jax.preflight "${program_args[@]}")
+  if [[ $dry_run ]]; then
+    explain "In a copy of the archive:" && quote "${command[@]}"
+    return
+  fi
+  [[ $python == /* ]] || command[0]=$PWD/$python
+  [[ -f $python && -x $python ]] ||
+    die "$python is missing, and checks the job. Run make install EXTRAS=gcs, or give --python."
+  mkdir "$upload/hast-jax"
+  tar -xzf "$upload/hast-jax.tar.gz" -C "$upload/hast-jax"
+  (cd "$upload/hast-jax" && JAX_PLATFORMS=cpu "${command[@]}") || exit 1
 }
 
 # on_workers WORKERS ACTION ARG...
@@ -51,10 +67,17 @@ running_job_id() { awk '$3 == "running" && !seen++ { print $2 }' <<<"$jobs"; }
 # A job's id starts with this, so that a new supervisor knows its job.
 arguments_digest() { quote "${program_args[@]}" | cksum | awk '{ print $1 }'; }
 
-# Sets $job_id.
+# start_job [MARK] sets $job_id, which ends in the mark.
 start_job() {
-  job_id=$(arguments_digest)-$(date +%s)-$RANDOM
-  on_workers all start "$job_id" "${program_args[@]}" --distributed
+  local check=no
+  if [[ ! $skip_selfcheck ]]; then
+    # The workers of a pod run selfcheck together, so all repeat it if one has not passed.
+    capture gcloud compute tpus tpu-vm ssh "$name" --worker=all \
+      '--command=bash tpu_worker.sh checked' "${place[@]}" || return
+    [[ $captured ]] && ! grep -qx no <<<"$captured" || check=yes
+  fi
+  job_id=$(arguments_digest)-$(date +%s)-$RANDOM${1:-}
+  on_workers all start "$job_id" "$check" "${program_args[@]}" --distributed
 }
 
 # require_bucket FLAG REASON

@@ -5,7 +5,7 @@
 #   provision.sh status NAME
 #   provision.sh delete NAME [--yes]
 #
-#   --type TYPE        v4-N, v5litepod-N (v5e), v5p-N or v6e-N
+#   --type TYPE        v4-N, v5litepod-N (v5e), v5p-N or v6e-N; this API has no TPU7x
 #   --spot             cheaper, and may be preempted at any time
 #   --queued           wait in Google's queue until there is capacity
 #   --runtime VERSION  default: the one for the type
@@ -24,6 +24,8 @@ source "$(dirname "$0")/vm.sh"
 type='' spot='' queued='' runtime='' yes=''
 
 default_runtime() {
+  [[ $type != *7x* && $type != tpu[0-9]* ]] ||
+    die "The Cloud TPU API ends at v6e. Get $type from Compute Engine or GKE."
   [[ $type =~ ^(v4|v5litepod|v5p|v6e)-[1-9][0-9]*$ ]] ||
     die "--type must be v4-N, v5litepod-N (v5e), v5p-N or v6e-N, not '$type'."
   case $type in

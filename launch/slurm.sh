@@ -11,6 +11,7 @@
 #   --requeues N       how often the job may queue itself again; default: 20
 #   --partition NAME, --account NAME, --mem SIZE  passed to sbatch
 #   --program FILE     default: this checkout's .venv/bin/hast-jax
+#   --skip-selfcheck   start the job even if this installation has not passed selfcheck
 #   --dry-run          print the commands and call nothing
 #
 # Set anything else through sbatch's variables, such as SBATCH_QOS and SBATCH_CONSTRAINT.
@@ -21,9 +22,10 @@ source "$(dirname "$0")/common.sh"
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 nodes=1 gpus=1 cpus=8 time=12:00:00 warning=300 requeues=20 partition='' account='' mem=''
-program=$checkout/.venv/bin/hast-jax
+program=$checkout/.venv/bin/hast-jax skip_selfcheck=''
 
-parse_options 'nodes= gpus= cpus= time= warning= requeues= partition= account= mem= program=' "$@"
+options='nodes= gpus= cpus= time= warning= requeues= partition= account= mem= program='
+parse_options "$options skip-selfcheck" "$@"
 ((${#operands[@]} == 0)) || die "Stray argument '${operands[0]}'. Those of hast-jax go after --."
 gpu_count=${gpus##*:}
 require_number --nodes "$nodes" 1
@@ -34,17 +36,19 @@ require_number --requeues "$requeues" 0
 check_program_args
 require_command sbatch
 [[ $program == /* ]] || program=$PWD/$program
-[[ $dry_run || -x $program ]] || die "$program is missing. Run make install, or give --program."
+[[ $dry_run || -x $program ]] ||
+  die "$program is missing. Run make install EXTRAS=cuda, or give --program."
 
 if ((nodes == 1)); then
-  tasks=1 cpus=$((cpus * gpu_count))
+  tasks=1 check=alone cpus=$((cpus * gpu_count))
 else
   # Under Slurm, JAX gives each process the one GPU that SLURM_LOCALID names.
-  tasks=$gpu_count
+  tasks=$gpu_count check=distributed
   program_args+=(--distributed)
 fi
+[[ ! $skip_selfcheck ]] || check=never
 
 call sbatch --job-name=hast-jax "--nodes=$nodes" "--ntasks-per-node=$tasks" "--gres=gpu:$gpus" \
   "--cpus-per-task=$cpus" "--time=$time" "--signal=B:USR1@$warning" --requeue --open-mode=append \
   ${partition:+"--partition=$partition"} ${account:+"--account=$account"} ${mem:+"--mem=$mem"} \
-  "$checkout/launch/slurm.sbatch" "$requeues" "$program" "${program_args[@]}"
+  "$checkout/launch/slurm.sbatch" "$requeues" "$check" "$program" "${program_args[@]}"

@@ -5,20 +5,27 @@
 #   supervise.sh NAME --type TYPE [OPTIONS] -- HAST_JAX_ARGS...
 #
 #   --type, --spot, --queued, --runtime, --project, --zone  see provision.sh --help
-#   --delete        delete the VM when the job has succeeded
-#   --poll SECONDS  time between looks; default: 60
-#   --retries N     failed attempts in a row to create, reach or set up the VM; default: 30
-#   --restarts N    restarts, on one VM, of a job that crashed or was killed; default: 3
-#   --dry-run       print the commands and call nothing
+#   --keep            keep the VM when the job has succeeded or the supervisor gives up
+#   --delete          delete it then, even if no supervisor created it
+#   --poll SECONDS    time between looks; default: 60
+#   --retries N       failed attempts in a row to create, reach or set up the VM; default: 30
+#   --restarts N      restarts, on one VM, of a job that crashed or was killed; default: 3
+#   --python FILE     checks the job before a VM exists; default: this checkout's .venv/bin/python
+#   --skip-preflight  leave that check out
+#   --skip-selfcheck  start the job without hast-jax selfcheck
+#   --dry-run         print the commands and call nothing
 #
+# Without --keep, a VM that a supervisor created is deleted at the end.
 # Ctrl-C leaves the job running, and the same command watches it again.
 
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
 source "$(dirname "$0")/job.sh"
 
-type='' spot='' queued='' runtime='' delete='' poll=60 retries=30 restarts=3
-job_id='' failures=0 restarted=0
+type='' spot='' queued='' runtime='' keep='' delete='' poll=60 retries=30 restarts=3
+skip_preflight='' job_id='' failures=0 restarted=0
+# A VM that the user created may hold other work, so a supervisor marks its own VM in the job's id.
+own_mark=-own created=''
 
 provision() {
   "$BASH" "$checkout/launch/provision.sh" "$@" "$name" "${place[@]}" ${dry_run:+--dry-run}
@@ -30,15 +37,35 @@ create_vm() {
     ${queued:+--queued} "$@"
 }
 
-give_up() { die "$* The VM, if there is one, costs money until: provision.sh delete $name"; }
+bill() {
+  printf 'The VM, if there is one, costs money until: '
+  quote provision.sh delete "$name" "${place[@]}"
+}
+
+# --delete spares a VM that could never be reached, since another job may be running there.
+release_vm() {
+  local attempt
+  if [[ $keep || ! ($created || ($delete && $job_id)) ]]; then
+    say "$(bill)"
+    return
+  fi
+  for attempt in 1 2 3 4 5; do
+    ((attempt == 1)) || sleep "$poll"
+    say "Deleting $name."
+    ! provision delete --yes || return 0
+  done
+  die "Could not delete $name. $(bill)"
+}
+
+give_up() {
+  say "error: $*"
+  release_vm
+  exit 1
+}
 
 finish() {
   say "The job has finished."
-  if [[ $delete ]]; then
-    provision delete --yes || give_up "Could not delete $name."
-  else
-    say "The VM costs money until: provision.sh delete $name"
-  fi
+  release_vm
   exit 0
 }
 
@@ -48,9 +75,11 @@ all_workers() { ! grep -Eqvx "$1" <<<"$states"; }
 start_or_adopt_job() {
   local running
   running=$(running_job_id)
+  [[ $jobs != *"$own_mark "* ]] || created=yes
   if [[ ! $running ]]; then
     say "Setting up $name and starting the job."
-    set_up_workers && start_job
+    job_id=unstarted
+    set_up_workers && start_job "${created:+$own_mark}"
   elif [[ $running == "$(arguments_digest)"-* ]]; then
     say "Watching the job that is running on $name."
     job_id=$running
@@ -66,11 +95,11 @@ handle_broken_job() {
   ! any_worker running || on_workers all halt 60 || return
   local summary=${states//$'\n'/, }
   if { any_worker '1|2' && ! any_worker '143|lost|absent'; } || ((restarted++ >= restarts)); then
-    on_workers all logs 20 >&2
+    on_workers all logs 100 >&2
     give_up "The job failed ($summary)."
   fi
   say "The job was interrupted ($summary). Restart $restarted of $restarts."
-  job_id=''
+  job_id=unstarted # No worker has this id, so the job starts again.
 }
 
 tend_job() {
@@ -79,7 +108,7 @@ tend_job() {
   if all_workers absent; then
     start_or_adopt_job
   elif any_worker stopped; then
-    give_up "The job was stopped with tpu.sh stop."
+    die "The job was stopped with tpu.sh stop. $(bill)"
   elif all_workers 0; then
     finish
   elif all_workers 'running|0'; then
@@ -94,9 +123,13 @@ tend_vm() {
   state=$(provision status) || return
   case $state in
     READY) tend_job ;;
-    ABSENT) say "Creating $name." && create_vm ;;
-    LOST) say "$name is lost. Creating it again." && provision delete --yes && create_vm ;;
-    STOPPED) give_up "$name has been stopped." ;;
+    ABSENT) say "Creating $name." && created=yes && create_vm ;;
+    LOST)
+      say "$name is lost. Creating it again."
+      created=yes
+      provision delete --yes && create_vm
+      ;;
+    STOPPED) die "$name has been stopped. $(bill)" ;;
     *) say "$name is $state." ;;
   esac
 }
@@ -107,10 +140,12 @@ show_plan() {
   explain "If it is lost or absent:" && create_vm
   explain "If it is ready:" && read_jobs
   explain "If the job has not started, or was interrupted:" && set_up_workers && start_job
-  [[ ! $delete ]] || { explain "When the job has succeeded:" && provision delete --yes; }
+  [[ $keep ]] || { explain "When the job has succeeded or failed:" && provision delete --yes; }
 }
 
-parse_options 'project= zone= type= runtime= spot queued delete poll= retries= restarts=' "$@"
+options='project= zone= type= runtime= spot queued keep delete poll= retries= restarts= python='
+parse_options "$options skip-preflight skip-selfcheck" "$@"
+[[ ! $keep || ! $delete ]] || die "Give --keep or --delete, not both."
 ((${#operands[@]} == 1)) || die "Give the VM's name. See --help."
 select_vm "${operands[0]}"
 require_number --poll "$poll" 0
@@ -123,6 +158,7 @@ require_data_in_bucket "a new VM starts with an empty disk"
 create_vm --dry-run >/dev/null
 # Packed once, so that later edits of the checkout do not enter the run.
 pack_code
+[[ $skip_preflight ]] || check_job
 
 if [[ $dry_run ]]; then
   show_plan

@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # Runs hast-jax on all workers of a TPU VM.
 #
+#   tpu.sh check -- HAST_JAX_ARGS...     check that the bucket has all that the job needs
 #   tpu.sh setup NAME                    upload this checkout and install it
 #   tpu.sh run NAME -- HAST_JAX_ARGS...  start train or evaluate, detached
 #   tpu.sh status NAME                   print each worker's job and its state or exit status
 #   tpu.sh logs NAME                     follow the log until the job ends
 #   tpu.sh stop NAME                     make the job save and exit
 #
+#   --python FILE      check: default: this checkout's .venv/bin/python
+#   --skip-selfcheck   run: start the job even if this installation has not passed selfcheck
 #   --shared-storage   run: local paths are on a lasting file system that all workers mount
 #   --worker N         logs: only this worker's; default: all
 #   --lines N          logs: earlier lines to show; default: 50
@@ -20,6 +23,13 @@ set -euo pipefail
 source "$(dirname "$0")/job.sh"
 
 shared_storage='' worker=all lines=50 grace=300
+
+check() {
+  check_program_args
+  pack_code
+  check_job
+  [[ $dry_run ]] || say "A new VM will find all that the job needs."
+}
 
 setup() {
   pack_code
@@ -66,12 +76,17 @@ stop() {
   on_workers all stop "$grace"
 }
 
-parse_options 'project= zone= shared-storage worker= lines= grace=' "$@"
+parse_options 'project= zone= shared-storage worker= lines= grace= python= skip-selfcheck' "$@"
+if [[ ${operands[0]:-} == check ]]; then
+  ((${#operands[@]} == 1)) || die "check takes no VM's name. See --help."
+  check
+  exit
+fi
 ((${#operands[@]} == 2)) || die "Give a command and the VM's name. See --help."
 [[ ${operands[0]} == run || ${#program_args[@]} == 0 ]] || die "Only run takes arguments after --."
 [[ ${operands[0]} == logs || $worker == all ]] || die "Only logs takes --worker."
 select_vm "${operands[1]}"
 case ${operands[0]} in
   setup | run | status | logs | stop) "${operands[0]}" ;;
-  *) die "Unknown command '${operands[0]}': use setup, run, status, logs or stop." ;;
+  *) die "Unknown command '${operands[0]}': use check, setup, run, status, logs or stop." ;;
 esac

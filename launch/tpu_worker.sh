@@ -28,7 +28,9 @@ setup() {
   # Only the code goes: run folders may lie beside it.
   rm -rf .installed hast_jax configs tfds_builders
   tar -xzf "$archive"
-  [[ -x .uv/bin/uv ]] || python3 -m pip install --quiet --upgrade --target .uv "uv==$uv_version"
+  # An older uv may not know the Python that is wanted now.
+  [[ "$(.uv/bin/uv --version 2>/dev/null) " == "uv $uv_version "* ]] ||
+    python3 -m pip install --quiet --upgrade --target .uv "uv==$uv_version"
   local version
   version=$(<.python-version)
   [[ -x .venv/bin/python$version ]] ||
@@ -39,6 +41,14 @@ setup() {
   touch .installed
 }
 
+# Prints what a passed selfcheck vouches for. An edit of the code alone does not change it.
+installation() { printf '%s\n' .venv/lib/python*/site-packages/*.dist-info; }
+
+checked() {
+  if [[ -f .checked && $(<.checked) == "$(installation)" ]]; then echo yes; else echo no; fi
+}
+
+# start JOB_ID CHECK ARG..., where CHECK is yes if selfcheck comes first.
 start() {
   local id=$1
   shift
@@ -58,13 +68,42 @@ start() {
 # Renames, so that no reader finds the file empty.
 note() { echo "$2" >"$job/new" && mv "$job/new" "$job/$1"; }
 
+announce() { echo "=== $(hostname) $(date -u +%FT%TZ) $*"; }
+
+# From v5e on, JAX wants this for a fast start and end. A reboot undoes it, so each job sets it.
+ask_for_huge_pages() {
+  echo always | sudo -n tee /sys/kernel/mm/transparent_hugepage/enabled >/dev/null 2>&1 ||
+    echo "Transparent huge pages cannot be set here, so the TPU may be slower to start."
+}
+
+check_machine() {
+  rm -f .checked
+  announce hast-jax selfcheck --distributed
+  # The check has nothing to save, and must not outlive a stop.
+  trap 'kill -KILL $! 2>/dev/null || true; exit 143' TERM
+  .venv/bin/hast-jax selfcheck --distributed &
+  wait $! || die "hast-jax selfcheck failed, so the job does not start."
+  trap - TERM
+  installation >.checked
+}
+
+# This becomes the job, so that one process id serves stop and logs from the check to the end.
+check_and_run() {
+  # With JAX_PLATFORMS, hast-jax stops if it finds no TPU.
+  export PYTHONUNBUFFERED=1 JAX_PLATFORMS=tpu,cpu
+  ask_for_huge_pages
+  [[ $1 == no ]] || check_machine
+  shift
+  announce hast-jax "$@"
+  exec .venv/bin/hast-jax "$@"
+}
+
 record() {
   local status=0
-  echo "=== $(hostname) $(date -u +%FT%TZ) hast-jax $*"
-  PYTHONUNBUFFERED=1 .venv/bin/hast-jax "$@" &
+  check_and_run "$@" &
   note pid $!
   wait $! || status=$?
-  echo "=== $(hostname) $(date -u +%FT%TZ) exit status $status" || true  # The disk may be full.
+  announce "exit status $status" || true # The disk may be full.
   note status "$status"
 }
 
@@ -114,6 +153,6 @@ stop() {
 mkdir -p "$root"
 cd "$root"
 case ${1:-} in
-  setup | start | record | status | logs | halt | stop) "$@" ;;
+  setup | checked | start | record | status | logs | halt | stop) "$@" ;;
   *) die "Use tpu.sh, which calls this script." ;;
 esac

@@ -184,7 +184,8 @@ def sbatch(words):
 
 
 def srun(words):
-    _, command = leading_flags(words, "--kill-on-bad-exit= --wait= --cpus-per-task=")
+    flags, command = leading_flags(words, "--export= --kill-on-bad-exit= --wait= --cpus-per-task=")
+    require(flags["--export"] == "ALL", "the tasks would not get the variables of the job")
     note_process("task")
     os.execv(command[0], command)
 

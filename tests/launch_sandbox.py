@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 from tests import launch_fakes
 
 LAUNCH = Path(__file__).parents[1] / "launch"
+UV_VERSION = re.findall(r"uv_version=(\S+)\n", (LAUNCH / "tpu_worker.sh").read_text())[0]
 TOOLS = (
     "awk bash cat cksum cp date dirname flock git grep gzip mkdir mktemp mv rm sed setsid sh sort "
     "tail tar touch true"
@@ -20,9 +22,21 @@ STUBS = {
     "hostname": 'echo "worker${HOME##*/}"',
     "sleep": f"exec {shutil.which('sleep')} 0.01",
     "python3": 'mkdir -p .uv/bin && cp "$FAKE_ROOT/stubs/uv" .uv/bin',
-    "uv": """echo "$*" >>"$HOME/uv_calls"
-        mkdir -p .venv/bin && cp "$FAKE_ROOT/stubs/hast-jax" .venv/bin""",
-    "hast-jax": """printf '%s\\0' "$@" >"$HOME/arguments"
+    "sudo": 'echo "$* $(cat)" >>"$HOME/sudo_calls"',
+    "nvidia-smi": "echo H100, 580",
+    "uv": f"""[ "$1" = --version ] && exec echo "uv {UV_VERSION} (x86_64-unknown-linux-gnu)"
+        echo "$*" >>"$HOME/uv_calls"
+        if [ "$1" = venv ]; then rm -rf .venv; mkdir -p .venv/bin; cp "$0" ".venv/bin/python$5"; fi
+        cp "$FAKE_ROOT/stubs/hast-jax" .venv/bin""",
+    "python": """printf '%s\\0' "$@" >"$FAKE_ROOT/preflight_arguments"
+        . "$FAKE_ROOT/preflight" """,
+    "hast-jax": """echo "$JAX_PLATFORMS" >"$HOME/platforms"
+        if [ "$1" = selfcheck ]; then
+            echo "$*" >>"$FAKE_ROOT/checks"
+            . "$FAKE_ROOT/selfcheck"
+            exit 0
+        fi
+        printf '%s\\0' "$@" >"$HOME/arguments"
         echo "$HOME" >>"$FAKE_ROOT/starts"
         . "$FAKE_ROOT/behaviour" """,
 }
@@ -64,11 +78,20 @@ class Sandbox:
         for tool in TOOLS:
             (root / "bin" / tool).symlink_to(shutil.which(tool))
         for name, body in STUBS.items():
-            write_script(root / ("stubs" if name in ("uv", "hast-jax") else "bin") / name, body)
+            off_path = name in ("uv", "hast-jax", "python")
+            write_script(root / ("stubs" if off_path else "bin") / name, body)
         for name in launch_fakes.PROGRAMS:
             fake = shlex.join([sys.executable, "-IS", launch_fakes.__file__, name])
             write_script(root / "bin" / name, f'exec {fake} "$@"')
-        for name in ("calls.jsonl", "starts", "misuse", "behaviour"):
+        for name in (
+            "calls.jsonl",
+            "starts",
+            "checks",
+            "misuse",
+            "behaviour",
+            "selfcheck",
+            "preflight",
+        ):
             (root / name).touch()
         cloud = {"tpu-vm": {}, "queued-resources": {}, "errors": {}}
         cloud |= {"queue_outcome": "ACTIVE", "connections_drop": False}
@@ -113,6 +136,12 @@ class Sandbox:
     def program_does(self, behaviour):
         (self.root / "behaviour").write_text(behaviour)
 
+    def selfcheck_does(self, behaviour):
+        (self.root / "selfcheck").write_text(behaviour)
+
+    def preflight_does(self, behaviour):
+        (self.root / "preflight").write_text(behaviour)
+
     def signal_batch_shell(self, number):
         os.kill(int((self.root / "batch_shell").read_text()), number)
 
@@ -139,6 +168,10 @@ class Sandbox:
     def calls(self, word=None):
         calls = map(json.loads, (self.root / "calls.jsonl").read_text().splitlines())
         return [call for call in calls if word is None or word in call]
+
+    @property
+    def checks(self):
+        return (self.root / "checks").read_text().splitlines()
 
     @property
     def starts(self):
