@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from benchmarks.inputs import REGIONS, WIDTH
+from hast_jax.data.random_dialogs import random_sentences, write_dialogs, write_features
 from hast_jax.tfds_builders.guesswhat_files import ANSWERS
 
 DIALOGS = {"train": 123_287, "val": 2064}
@@ -25,7 +25,7 @@ def write_visdial(folder: Path) -> None:
     for name in ("wide", "narrow"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for split, count in DIALOGS.items():
-        _write_dialogs(folder / f"visdial_1.0_{split}.json", count, *POOLS[split], rng)
+        write_dialogs(folder / f"visdial_1.0_{split}.json", count, *POOLS[split], WORDS, rng)
         write_features(folder / "narrow" / f"{split}.h5", (count, REGIONS, 8), rng)
         wide = IMAGES_WITH_FEATURES if split == "train" else 100
         write_features(folder / "wide" / f"{split}.h5", (wide, REGIONS, WIDTH), rng)
@@ -35,47 +35,12 @@ def write_guesswhat(folder: Path, games: dict[str, int] = GAMES, rounds: int = 0
     """Without `rounds`, lengths vary about the real mean of 5.3."""
     rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
-    questions = _sentences(rng, 600_000, 5)
+    questions = random_sentences(rng, 600_000, 5, WORDS)
     outlines = [rng.uniform(0, 480, (1, 50)).round(2).tolist() for _ in range(999)]
     for split, count in games.items():
         with gzip.open(folder / f"guesswhat.{split}.jsonl.gz", "wt", compresslevel=1) as file:
             file.writelines(
                 f"{json.dumps(g)}\n" for g in _games(count, rounds, questions, outlines, rng)
-            )
-
-
-def _sentences(rng: np.random.Generator, count: int, mean_length: float) -> list[str]:
-    lengths = 1 + rng.poisson(mean_length - 1, count)
-    words = (WORDS ** rng.random(lengths.sum()) ** 1.5).astype(int)
-    return [" ".join(f"w{word}" for word in own) for own in np.split(words, lengths.cumsum()[:-1])]
-
-
-def _write_dialogs(
-    path: Path, count: int, questions: int, answers: int, rng: np.random.Generator
-) -> None:
-    pools = {"questions": _sentences(rng, questions, 6), "answers": _sentences(rng, answers, 5)}
-    with path.open("w") as file:
-        file.write(f'{{"generated": true, "data": {json.dumps(pools)[:-1]}, "dialogs": [')
-        for image_id, caption in enumerate(_sentences(rng, count, 11)):
-            rounds = []
-            for question in rng.integers(questions, size=10).tolist():
-                # Thirty popular answers, and others that are the more frequent the earlier.
-                others = 30 + ((answers - 30) * rng.random(70) ** 4).astype(int)
-                options = rng.permutation(np.append(np.arange(30), others)).tolist()
-                turn = {"question": question, "answer": options[0], "gt_index": 0}
-                rounds.append(turn | {"answer_options": options})
-            dialog = {"image_id": image_id, "caption": caption, "dialog": rounds}
-            file.write("," * bool(image_id) + json.dumps(dialog, separators=(",", ":")))
-        file.write("]}}")
-
-
-def write_features(path: Path, shape: tuple[int, int, int], rng: np.random.Generator) -> None:
-    with h5py.File(path, "w") as file:
-        file["image_id"] = np.arange(shape[0])
-        features = file.create_dataset("features", shape, np.float32)
-        for start in range(0, shape[0], 500):
-            features[start : start + 500] = rng.random(
-                (min(500, shape[0] - start), *shape[1:]), "f"
             )
 
 

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Callable
 
 import jax
-import numpy as np
 
-from benchmarks.worker import serve
+from benchmarks.worker import for_a_second, serve
 from hast_jax import runtime
 from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.preparation import prepare_for_training
@@ -53,15 +52,18 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
     train_step = make_train_step(model, phase.objective, settings.adam_beta2)
     state = parallel.replicate(fresh_state(params))
     batches, steps = phase_batches(settings, model, phase), itertools.count()
+    means, on_cpu = None, jax.default_backend() == "cpu"
 
     def step() -> int:
-        nonlocal state
+        nonlocal state, means
         dialogs, batch = next(batches)
-        inputs = StepInputs(np.uint32(0), np.uint32(next(steps)), np.float32(1e-3))
-        state, _ = jax.block_until_ready(train_step(state, inputs, batch))
+        inputs = StepInputs.of(0, next(steps), 1e-3)
+        # Waiting for the step before lets the host prepare this one meanwhile, as `train` does.
+        before, (state, means) = means, train_step(state, inputs, batch)
+        jax.block_until_ready(means if on_cpu else before)
         return len(dialogs)
 
-    return step
+    return step if on_cpu else for_a_second(step, lambda: jax.block_until_ready(state))
 
 
 def main() -> None:

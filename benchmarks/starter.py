@@ -14,8 +14,8 @@ import numpy as np
 import torch
 import yaml
 
-from benchmarks.tuned_lstm import BucketedLstm
-from benchmarks.worker import serve
+from benchmarks.tuned_lstm import DistinctLstm
+from benchmarks.worker import for_a_second, serve
 
 
 class _Vocabulary(list[None]):
@@ -38,38 +38,40 @@ def _tune(model: Any, batch: dict[str, torch.Tensor]) -> None:
     encoder, decoder, embed = model.eval().encoder, model.decoder, model.encoder.word_embed
     with torch.no_grad():
         before = model(batch)
-        encoder.ques_rnn = BucketedLstm(encoder.ques_rnn.rnn_model, embed, bucket=4)
-        encoder.hist_rnn = BucketedLstm(encoder.hist_rnn.rnn_model, embed, bucket=32)
-        decoder.option_rnn = BucketedLstm(decoder.option_rnn.rnn_model, embed, bucket=1)
+        encoder.ques_rnn = DistinctLstm(encoder.ques_rnn.rnn_model, embed, bucket=4)
+        encoder.hist_rnn = DistinctLstm(encoder.hist_rnn.rnn_model, embed, bucket=32)
+        decoder.option_rnn = DistinctLstm(decoder.option_rnn.rnn_model, embed, bucket=1)
         encoder.word_embed = decoder.word_embed = torch.nn.Identity()
         torch.testing.assert_close(model(batch), before, atol=1e-4, rtol=1e-4)
 
 
 def main() -> None:
     form, task, checkout, batch_size, dialogs_path = sys.argv[1:]
+    on_gpu = torch.cuda.is_available()
+    device, tuned_for_gpu = "cuda" if on_gpu else "cpu", on_gpu and form == "tuned"
     arrays = dict(np.load(dialogs_path))
     model, config = _build(Path(checkout), int(arrays.pop("vocabulary_size")))
-    parts = [torch.from_numpy(array).split(int(batch_size)) for array in arrays.values()]
+    if form == "tuned":
+        _tune(model, {key: torch.from_numpy(array[:2]) for key, array in arrays.items()})
+    model.to(device).train(task == "train")
+    parts = [torch.from_numpy(array).to(device).split(int(batch_size)) for array in arrays.values()]
     batches = itertools.cycle(
         dict(zip(arrays, row, strict=True)) for row in zip(*parts, strict=True)
     )
-    if form == "tuned":
-        _tune(model, {key: torch.from_numpy(array[:2]) for key, array in arrays.items()})
     optimizer = torch.optim.Adamax(model.parameters(), lr=config["solver"]["initial_lr"])
-    model.train(task == "train")
 
     def step() -> int:
         batch = next(batches)
-        with torch.set_grad_enabled(model.training):
+        with torch.set_grad_enabled(model.training), torch.autocast(device, enabled=tuned_for_gpu):
             scores = model(batch)
         if model.training:
             optimizer.zero_grad()
             targets = batch["ans_ind"].flatten()
-            torch.nn.functional.cross_entropy(scores.flatten(0, 1), targets).backward()
+            torch.nn.functional.cross_entropy(scores.flatten(0, 1).float(), targets).backward()
             optimizer.step()
         return len(scores)
 
-    serve(step)
+    serve(for_a_second(step, torch.cuda.synchronize) if on_gpu else step)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.full_size_files import write_features
+from hast_jax.data.random_dialogs import write_features
 from hast_jax.data.sources import dialog_files
 from hast_jax.files import read_json, write_json
 

@@ -21,6 +21,19 @@ def serve(work: Callable[[], int], notes: Callable[[], dict[str, Any]] = dict) -
         print(json.dumps(reading), flush=True)
 
 
+def for_a_second(step: Callable[[], int], wait: Callable[[], object]) -> Callable[[], int]:
+    """Makes a unit of work of many short steps. `wait` returns when the device has done them."""
+
+    def work() -> int:
+        dialogs, start = 0, time.perf_counter()
+        while time.perf_counter() - start < 1:
+            dialogs += step()
+        wait()
+        return dialogs
+
+    return work
+
+
 class Worker:
     """The other end of `serve`."""
 

@@ -61,6 +61,7 @@ def defaults() -> ConfigDict:
     config.model.rerank_top = 10
     config.model.rerank_pool = 30
     config.model.sentence_layout = "auto"
+    config.model.step_shape = "auto"
     config.model.precision = "auto"
 
     config.supervised = _phase(epochs=15, learning_rate=1e-3, decay_every=10, decay_rate=0.5)

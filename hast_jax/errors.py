@@ -20,14 +20,18 @@ class StoppedError(Exception):
         self.signal = signal
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    # XLA has no exception type of its own for this.
+    signs = ("resource_exhausted", "out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+
+
 @contextlib.contextmanager
 def fitting_in_memory(cure: str) -> Iterator[None]:
     """Turns a failed allocation, on the host or on a device, into a message with that cure."""
     try:
         yield
     except (MemoryError, RuntimeError, ValueError) as error:
-        # XLA has no exception type of its own for this.
-        signs = ("resource_exhausted", "out of memory")
-        if not (isinstance(error, MemoryError) or any(s in str(error).lower() for s in signs)):
+        if not is_out_of_memory(error):
             raise
         raise UserError(f"The work does not fit in memory. {cure}") from error

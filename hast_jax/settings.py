@@ -83,6 +83,7 @@ class ModelSettings:
     rerank_top: int = _at_least(2)
     rerank_pool: int = _at_least(1)
     sentence_layout: str = _one_of("auto", "tree", "dense")
+    step_shape: str = _one_of("auto", "narrow", "wide")
     precision: str = _one_of("auto", "float32", "bfloat16")
 
     @property

@@ -40,14 +40,14 @@ def test_feature_wise_attention(guidances):
 
 
 def test_element_wise_attention_eq_4_5():
-    params, gated = apply(ElementwiseAttention(3), FEATURE, FIRST, SECOND)
+    params, gated = apply(ElementwiseAttention(4, 3), FEATURE, FIRST, SECOND)
     for n in range(2):
         expected = reference.eca(params, FEATURE[n], FIRST[n], SECOND[n])
         np.testing.assert_allclose(gated[n], expected, atol=1e-6)
 
 
 def test_element_wise_heads_start_at_scale_one_but_apart():
-    params = ElementwiseAttention(3).init(jax.random.key(0), FEATURE, FIRST, SECOND)["params"]
+    params = ElementwiseAttention(4, 3).init(jax.random.key(0), FEATURE, FIRST, SECOND)["params"]
     assert params["scale"].tolist() == [1, 1, 1]
     assert len(set(params["mix"].tolist())) == 3
 

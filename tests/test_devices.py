@@ -26,7 +26,7 @@ class TightClasses(loading.SizeClasses):
 def gradients(sample, model, params, objective, parts=1):
     parts *= parallel.device_count()
     loader = loading.Loader(sample.split, 8, parts, model.layout(training=True, hast=True))
-    step = parallel.map_update(
+    step = parallel.MappedUpdate(
         lambda params, key, batch: mean_gradients(
             model, params, batch, jax.random.key(key), objective
         )

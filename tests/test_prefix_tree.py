@@ -1,9 +1,13 @@
+import jax
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hast_jax.data.plan import ROOT
+from hast_jax.data.prefix_levels import build_levels
 from hast_jax.data.prefix_tree import TreeSizes, build_tree
+from hast_jax.data.sentence_table import build_table
 
 sentence_lists = st.lists(st.lists(st.integers(1, 4), max_size=6), min_size=1, max_size=30)
 widths = st.integers(1, 9)
@@ -47,3 +51,25 @@ def test_tokens_come_back_in_their_shape():
     tokens = padded([[5, 7], [5], [], [5, 7, 9, 9]]).reshape(2, 2, 6)
     tree = build_tree(tokens, 2).padded(TreeSizes(9, 5, 4))
     np.testing.assert_array_equal(tree.tokens(), tokens)
+
+
+@pytest.mark.parametrize("build", [build_levels, build_table])
+@settings(max_examples=15)
+@given(sentence_lists, st.integers(0, 9))
+def test_wide_plans_lead_to_each_sentences_prefixes(build, sentences, spare):
+    plan = build(padded(sentences))
+    plan = plan.padded(jax.tree.map(lambda size: size + spare, plan.sizes()))
+    words, parents = map(np.asarray, plan.nodes())
+
+    def prefix(row):
+        return (*prefix(parents[row]), words[row]) if row != ROOT else ()
+
+    for own, path in zip(sentences, plan.paths, strict=True):
+        expected = [tuple(own[: n + 1]) for n in range(len(own))] + [()] * (6 - len(own))
+        assert list(map(prefix, path)) == expected
+
+
+@given(sentence_lists)
+def test_each_distinct_prefix_is_one_node_of_its_level(sentences):
+    distinct = [{tuple(own[:n]) for own in sentences if len(own) >= n} for n in range(1, 7)]
+    assert build_levels(padded(sentences)).widths == tuple(max(len(own), 1) for own in distinct)

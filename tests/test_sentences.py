@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 
-from hast_jax.data.prefix_tree import TreeSizes, build_tree
+from hast_jax.data.prefix_levels import build_levels
+from hast_jax.data.prefix_tree import build_tree
 from hast_jax.data.sentence_table import build_table
 from hast_jax.models.sentences import SentenceEncoder, last_states
+from hast_jax.step_shape import shaped
 from tests.samples import random_params
 
 SIZE, LENGTH = 5, 7
@@ -53,19 +56,33 @@ def assert_same_values_and_gradients(fast, slow, params, mask):
     chex.assert_trees_all_close(*map(values_and_gradients, (fast, slow)), rtol=1e-4, atol=1e-5)
 
 
+def in_chunks_of(width):
+    return lambda tokens, starts=None: build_tree(tokens, width, starts)
+
+
 @pytest.mark.parametrize(
-    ("tokens", "width", "layers", "spare"),
+    ("tokens", "build", "layers", "spare"),
     [
-        (random_tokens(40), 4, 2, 3),
-        (random_tokens(40, seed=1), 64, 1, 0),
-        (random_tokens(9, seed=2), 1, 3, 1),
-        (np.array([[1], [2], [1], [0]], np.int32), 2, 2, 0),
-        (random_tokens(40), None, 2, 3),
+        (random_tokens(40), in_chunks_of(4), 2, 3),
+        (random_tokens(40, seed=1), in_chunks_of(64), 1, 0),
+        (random_tokens(9, seed=2), in_chunks_of(1), 3, 1),
+        (np.array([[1], [2], [1], [0]], np.int32), in_chunks_of(2), 2, 0),
+        (random_tokens(40), build_table, 2, 3),
+        (random_tokens(9), build_table, 3, 0),
+        (random_tokens(40), build_levels, 2, 3),
     ],
-    ids=["padded plan", "wide chunks", "one node a chunk", "no branches", "dense"],
+    ids=[
+        "padded plan",
+        "wide chunks",
+        "one node a chunk",
+        "no branches",
+        "table",
+        "3 layers",
+        "levels",
+    ],
 )
-def test_values_and_gradients_equal_a_padded_lstm(tokens, width, layers, spare):
-    tree = build_tree(tokens, width) if width else build_table(tokens)
+def test_values_and_gradients_equal_a_padded_lstm(tokens, build, layers, spare):
+    tree = build(tokens)
     tree = tree.padded(jax.tree.map(lambda size: size + spare, tree.sizes()))
     encoder = SentenceEncoder(SIZE, layers)
     params = random_params(encoder, tree, EMBEDDINGS)
@@ -77,12 +94,12 @@ def test_values_and_gradients_equal_a_padded_lstm(tokens, width, layers, spare):
     assert_same_values_and_gradients(through_tree, padded, params, tokens != 0)
 
 
-@pytest.mark.parametrize("planned", [False, True], ids=["extend", "given states"])
-def test_continuing_from_a_state_equals_reading_the_joined_sentence(planned):
+@pytest.mark.parametrize("way", ["narrow", "wide", in_chunks_of(3), build_table, build_levels])
+def test_continuing_from_a_state_equals_reading_the_joined_sentence(way):
+    planned = callable(way)
     starts = np.random.default_rng(3).integers(1, 5, (7, 2), np.int32)
     start_of, endings = np.arange(21) % 7, random_tokens(21)
     tree, encoder = build_tree(starts, 4), SentenceEncoder(SIZE, 2)
-    ending_tree = build_tree(endings, 3, start_of).padded(TreeSizes(9, 40, 9))
     params = random_params(encoder, tree, EMBEDDINGS)
     lengths = (endings != 0).sum(1)
 
@@ -90,12 +107,33 @@ def test_continuing_from_a_state_equals_reading_the_joined_sentence(planned):
         bound = encoder.bind({"params": params})
         states = last_states(bound(tree, embeddings), tree)
         if planned:
-            return jnp.array(last_states(bound(ending_tree, embeddings, given=states), ending_tree))
+            plan = way(endings, start_of)
+            plan = plan.padded(jax.tree.map(lambda size: size + 2, plan.sizes()))
+            return jnp.array(last_states(bound(plan, embeddings, given=states), plan))
         states = jax.tree.map(lambda state: state[start_of], states)
-        return jnp.array(bound.extend(states, jnp.array(endings), embeddings))
+        with shaped(way):
+            return jnp.array(bound.extend(states, jnp.array(endings), embeddings))
 
     def joined(params, embeddings):
         tokens = np.concatenate([starts[start_of], endings], axis=1)
         return padded_lstm(params, embeddings, tokens)[:, :, np.arange(21), 1 + lengths]
 
     assert_same_values_and_gradients(continued, joined, params, (lengths > 0) | (not planned))
+
+
+def test_a_tables_gradient_is_right_with_dropout_between_layers():
+    table, encoder = build_table(random_tokens(6)), SentenceEncoder(SIZE, 3, dropout=0.4)
+    params = jax.tree.map(np.float64, random_params(encoder, table, EMBEDDINGS))
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def states(params, train=True):
+        rngs = {"dropout": jax.random.key(0)}
+        return encoder.apply({"params": params}, table, np.float64(EMBEDDINGS), train, rngs=rngs)
+
+    with jax.enable_x64():
+        check_grads(states, (params,), order=1, modes=["rev"])
+        # With the first layer's input weights at zero, only dropout between layers can show.
+        params["input_0"]["kernel"] *= 0
+        dropped, whole = states(params), states(params, False)
+    np.testing.assert_allclose(dropped[0].hidden, whole[0].hidden)
+    assert np.abs(np.subtract(dropped[1].hidden, whole[1].hidden)).max() > 1e-3

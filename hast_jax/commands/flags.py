@@ -48,6 +48,7 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
         _compare,
         _chat,
         _report,
+        _selfcheck,
     ):
         summary, name = define.__doc__, define.__name__.removeprefix("_")
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -146,6 +147,13 @@ def _report(add: Add) -> None:
     add("--tampered", type=_positive, help="those to tamper with; default: 200, or 20")
     add("--samples", type=_positive, default=4, help="those to show")
     _checkpoint_and_data(add)
+
+
+def _selfcheck(add: Add) -> None:
+    """check and time the recipes on this machine's devices, without data"""
+    add("--recipe", action="append", default=[], help="check only this one; repeat it for more")
+    add("--no_timing", action="store_true", help="only check that the results are right")
+    _hosts(add)
 
 
 def _config(add: Add) -> None:

@@ -21,7 +21,7 @@ from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.metrics import generated_label
 from hast_jax.models.network import Params
-from hast_jax.models.products import precision_of
+from hast_jax.models.products import computed_as
 from hast_jax.training import parallel
 from hast_jax.training.trained_run import TrainedRun
 
@@ -71,7 +71,7 @@ def _search(
 
     @parallel.map_batches
     def search(params: Params, batch: Batch) -> Any:
-        with precision_of(model.settings):
+        with computed_as(model.settings):
             return model.apply({"params": params}, batch.dialogs, *options, method="generate")
 
     layout = model.dialogs_layout(withhold=arguments.withhold)

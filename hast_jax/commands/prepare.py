@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         found = find_splits(data, arguments.split, known)
     else:
         found = _splits_at_hand(data, known)
-    report = check_data(found, settings)
+    report = check_data(found, dataclasses.replace(settings, data=data))
     for name, figures in report.items():
         say(f"{name}: {', '.join(f'{k} {json.dumps(v)}' for k, v in figures.items())}")
     if arguments.check_only:

@@ -59,14 +59,15 @@ def padded_regions(images: Sequence[np.ndarray], shape: tuple[int, int, int]) ->
 def plan_answers(words: np.ndarray, sentences: int, layout: BatchLayout) -> Answers:
     """For `words` [S, L], which in any batch are at most that many `sentences`."""
     words = marked(words) if layout.answer_markers else words
-    return Answers.of(layout.plan(words, chunk_width(sentences)))
+    return Answers.of(layout.plan_candidates(words, chunk_width(sentences)))
 
 
 def plan_replies(words: np.ndarray, layout: BatchLayout) -> Plan:
     """For `words` [B, T, N, L]."""
     sentences = math.prod(words.shape[:-1])
     starts = np.arange(sentences) // words.shape[2]
-    return layout.plan(marked(words), chunk_width(sentences), starts)
+    plan = layout.plan_candidates if words.shape[2] > 1 else layout.plan
+    return plan(marked(words), chunk_width(sentences), starts)
 
 
 def _pairs(questions: np.ndarray, answers: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from hast_jax.data.plan import Array, Plan, pad_rows
+from hast_jax.data.prefix_levels import build_levels
 from hast_jax.data.prefix_tree import build_tree
 from hast_jax.data.sentence_table import build_table
 
@@ -16,6 +17,7 @@ class BatchLayout:
     """Which optional parts a model needs; the flags are named after them."""
 
     dense: bool = False  # sentences as tables, not as prefix trees
+    wide: bool = False  # for wide steps; see `hast_jax.step_shape`
     transcript: bool = False
     option_words: bool = False
     answers: bool = False
@@ -26,7 +28,17 @@ class BatchLayout:
     withhold: str = ""  # "image", "history" or "answers"; see `make_batch`
 
     def plan(self, tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> Plan:
-        return build_table(tokens, starts) if self.dense else build_tree(tokens, width, starts)
+        """Plans a few sentences for each round. They share too little to repay a wide tree."""
+        if self.dense or self.wide:
+            return build_table(tokens, starts)
+        return build_tree(tokens, width, starts)
+
+    def plan_candidates(
+        self, tokens: np.ndarray, width: int, starts: np.ndarray | None = None
+    ) -> Plan:
+        if self.wide and not self.dense:
+            return build_levels(tokens, starts)
+        return self.plan(tokens, width, starts)
 
 
 class Regions(NamedTuple):

@@ -1,18 +1,17 @@
 """Batches for this host's devices, made ahead of the step that needs them."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import grain
 import jax
 import numpy as np
 
 from hast_jax import hosts
 from hast_jax.data.batch import Batch, BatchLayout
 from hast_jax.data.batching import Indices, make_batch
+from hast_jax.data.prefetching import prefetched
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
 
@@ -23,7 +22,6 @@ SAMPLED_BATCHES = 16
 
 class _Loaded(NamedTuple):
     indices: np.ndarray
-    parts: list[Batch]
     size_class: int
     batch: Batch
 
@@ -42,7 +40,7 @@ class Loader:
         self.share = -(-self._batch_size // (parts * hosts.count()))
         self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
         self._rounds = padded_rounds(split.lengths, self._batch_size)
-        self._classes = functools.cache(self._sample_classes)
+        self._classes: dict[int, SizeClasses[list[Any]]] = {}
 
     @property
     def steps_per_epoch(self) -> int:
@@ -63,7 +61,8 @@ class Loader:
         )
 
     def _prefetched(self, steps: range, order_in: Callable[[int], np.ndarray]) -> Batches:
-        @functools.lru_cache(maxsize=2)
+        epochs: dict[int, list[np.ndarray]] = {}
+
         def batches_in(epoch: int) -> list[np.ndarray]:
             """Dialogs of like length go together, and each batch where its dialogs stood."""
             order = order_in(epoch)
@@ -73,33 +72,34 @@ class Loader:
 
         def load(step: int) -> _Loaded:
             epoch, place = divmod(step, self.steps_per_epoch)
-            return self._load(batches_in(epoch)[place])
+            if not (batches := epochs.get(epoch)):
+                batches = epochs[epoch] = batches_in(epoch)
+                epochs.pop(epoch - 2, None)
+            return self._load(batches[place])
 
         ahead = 2 * hosts.STEPS_PER_AGREEMENT if hosts.count() > 1 else 4
-        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=ahead)
-        loaded = grain.MapDataset.range(steps.start, steps.stop).map(load)
-        return self._agreed(iter(loaded.to_iter_dataset(options)))
+        return self._agreed(prefetched(load, steps, ahead))
 
-    def _load(self, indices: np.ndarray) -> _Loaded:
+    def _load(self, indices: np.ndarray, least_class: int = 0) -> _Loaded:
         share, rounds = self.share, int(self._rounds[indices].max())
         parts = [
             make_batch(self._split, indices[part * share :][:share], share, self._layout, rounds)
             for part in self._own_parts
         ]
-        size_class = self._classes(rounds).number([part.sizes() for part in parts])
-        return _Loaded(indices, parts, size_class, self._padded(indices, parts, size_class))
-
-    def _padded(self, indices: np.ndarray, parts: list[Batch], size_class: int) -> Batch:
-        sizes = self._classes(int(self._rounds[indices].max())).sizes(size_class)
-        return stack([part.padded(sizes) for part in parts])
+        if rounds not in self._classes:
+            self._classes[rounds] = self._sample_classes(rounds)
+        classes = self._classes[rounds]
+        size_class = max(least_class, classes.number([part.sizes() for part in parts]))
+        sizes = classes.sizes(size_class)
+        return _Loaded(indices, size_class, stack([part.padded(sizes) for part in parts]))
 
     def _agreed(self, loaded: Iterator[_Loaded]) -> Batches:
         """Every host takes the largest class that any needs. With unequal shapes they hang."""
         at_once = hosts.STEPS_PER_AGREEMENT if hosts.count() > 1 else 1
         for block in itertools.batched(loaded, at_once, strict=False):
             classes = hosts.highest([step.size_class for step in block])
-            for (indices, parts, own, batch), agreed in zip(block, classes, strict=True):
-                yield indices, batch if agreed == own else self._padded(indices, parts, agreed)
+            for (indices, own, batch), agreed in zip(block, classes, strict=True):
+                yield indices, batch if agreed == own else self._load(indices, agreed).batch
 
     def _sample_classes(self, rounds: int) -> SizeClasses[list[Any]]:
         """From the text of batches like those to come, the same ones on every host."""

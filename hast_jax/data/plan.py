@@ -34,7 +34,7 @@ class Plan(flax.struct.PyTreeNode):
 
     def parent_rows(self) -> tuple[int, Array | None]:
         """How many of the first rows may have children, and how many are in use, if known."""
-        raise NotImplementedError
+        return len(self.nodes()[0]), None
 
     def sizes(self) -> Any:
         """Those that vary from batch to batch, as a pytree of ints."""
@@ -48,6 +48,11 @@ def pad_rows(array: Array, rows: int, fill: int = 0) -> np.ndarray:
     padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+def aligned(rows: int) -> int:
+    """Rounds up to a multiple of 8, which the matrix units of a GPU take without a padded copy."""
+    return rows + -rows % 8
 
 
 def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

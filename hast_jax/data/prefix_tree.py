@@ -71,10 +71,8 @@ class PrefixTree(Plan):
 
 def chunk_width(sentences: int) -> int:
     """Nodes to a chunk, for a tree of at most that many sentences."""
-    if jax.default_backend() == "cpu":
-        # Narrow chunks stay in cache and waste little on a tree's thin levels.
-        return int(np.clip(sentences // 5, 8, 256))
-    return min(sentences, 4096)
+    # Narrow chunks stay in cache and waste little on a tree's thin levels.
+    return int(np.clip(sentences // 5, 8, 256))
 
 
 def build_tree(tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> PrefixTree:
@@ -113,13 +111,17 @@ def build_tree(tokens: np.ndarray, width: int, starts: np.ndarray | None = None)
     )
 
 
+def opens_prefix(columns: np.ndarray) -> np.ndarray:
+    """Marks each word of the sorted sentences [L, S] that ends a prefix not seen before."""
+    differs = np.ones(columns.shape, bool)
+    differs[:, 1:] = columns[:, 1:] != columns[:, :-1]
+    return np.logical_or.accumulate(differs) & (columns != PAD)
+
+
 def _number_prefixes(sentences: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each sentence's nodes [S, L], and each node's token, parent and height. Node 0 is ROOT."""
     columns = np.ascontiguousarray(sentences.T)
-    present = columns != PAD
-    differs = np.ones_like(present)
-    differs[:, 1:] = columns[:, 1:] != columns[:, :-1]
-    opens_node = np.logical_or.accumulate(differs) & present
+    present, opens_node = columns != PAD, opens_prefix(columns)
     node = np.cumsum(opens_node, dtype=np.int32).reshape(columns.shape) * present
     node_above = np.concatenate([np.full_like(node[:1], ROOT), node[:-1]])
 

@@ -17,7 +17,7 @@ from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
 from hast_jax.models.network import Network, Params
-from hast_jax.models.products import precision_of
+from hast_jax.models.products import computed_as
 from hast_jax.training import parallel
 
 # What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
@@ -44,7 +44,7 @@ class AnswerEncoder:
 
         @parallel.map_batches
         def encode(params: Params, answers: Answers) -> Any:
-            with precision_of(model.settings):
+            with computed_as(model.settings):
                 return model.apply({"params": params}, answers, method="encode_answers")
 
         self._encode = encode
@@ -73,7 +73,7 @@ class Predictor:
         @functools.cache
         def scorer(rerank: bool) -> Callable[..., Any]:
             def score(shared: tuple[Params, jax.Array | None], batch: Batch) -> Any:
-                with precision_of(model.settings):
+                with computed_as(model.settings):
                     stages: Any = model.apply({"params": shared[0]}, batch, shared[1], rerank)
                 # Withholding the history makes each round a row of the batch.
                 return [

@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hast_jax.step_shape import is_wide, unrolled
+
 # Lanes rolled out together. More go in turns, which keeps memory flat up to k = 99.
 MAX_LANES = 10
+_STEPS_AT_ONCE = 3
 
 
 class RolloutEncoder(Protocol):
@@ -84,7 +87,7 @@ def _roll_out(
     def start_at(tampered: jax.Array | int) -> Any:
         return jax.tree.map(lambda leaf: leaf[:, :, tampered], starts)
 
-    def visit(states: Any, pair: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+    def visit(states: Any, pair: jax.Array) -> tuple[Any, jax.Array]:
         tampered, later = pair
 
         def step_lane(state: Any) -> tuple[Any, jax.Array]:
@@ -94,8 +97,25 @@ def _roll_out(
         states = lax.cond(later == tampered + 1, lambda: start_at(tampered), lambda: states)
         return jax.vmap(step_lane)(states)
 
-    # One rollout after another, through only the pairs with t' > t.
-    tampered, later = np.triu_indices(tampered_rounds + 1, k=1)
-    _, rewards = lax.scan(visit, start_at(0), (jnp.asarray(tampered), jnp.asarray(later)))
+    def run_queue(pairs: jax.Array) -> jax.Array:
+        return lax.scan(visit, start_at(0), pairs, unroll=unrolled(_STEPS_AT_ONCE))[1]
+
+    pairs = _pairs_of_rounds(tampered_rounds)
+    if is_wide():
+        queues = pairs.reshape((tampered_rounds + 1) // 2, -1, 2)
+        rewards = jnp.concatenate(jax.vmap(run_queue)(jnp.asarray(queues)))
+    else:
+        rewards = run_queue(jnp.asarray(pairs))
     square = jnp.zeros((lanes, dialogs, tampered_rounds, tampered_rounds + 1), rewards.dtype)
-    return square.at[:, :, tampered, later].set(jnp.moveaxis(rewards, 0, -1))
+    return square.at[:, :, *pairs.T].set(jnp.moveaxis(rewards, 0, -1))
+
+
+def _pairs_of_rounds(tampered_rounds: int) -> np.ndarray:
+    """Lists each tampered round t with each later round t', one rollout after another.
+
+    Each long rollout stands beside a short one, so that the list divides into queues of equal
+    length that can advance together. For ten rounds those are five queues of nine steps.
+    """
+    pairs = np.transpose(np.triu_indices(tampered_rounds + 1, k=1))
+    partner = (tampered_rounds - 1 | 1) - pairs[:, 0]
+    return pairs[np.argsort(np.minimum(pairs[:, 0], partner), kind="stable")]

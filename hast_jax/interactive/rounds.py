@@ -13,7 +13,7 @@ from hast_jax.data.batch import Dialogs, Regions, padded_to, sizes_of
 from hast_jax.data.plan import distinct_sentences, pad_rows
 from hast_jax.data.size_classes import SizeClasses
 from hast_jax.models.encoding import Encoding
-from hast_jax.models.products import precision_of
+from hast_jax.models.products import computed_as
 from hast_jax.training.trained_run import TrainedRun
 
 ROUNDS_AT_FIRST = 32  # A longer conversation doubles this, and compiles again.
@@ -30,7 +30,8 @@ class RoundRunner:
         self._model, self._reranks = trained.model, trained.reranks
         self._params = jax.device_put(trained.params)
         # One sentence at a time leaves a dense table nearly all padding.
-        self._layout = dataclasses.replace(trained.model.layout(training=False), dense=False)
+        layout = trained.model.layout(training=False)
+        self._layout = dataclasses.replace(layout, dense=False, wide=False)
         self._classes: dict[Any, SizeClasses[list[Any]]] = {}
         self._compiled = functools.cache(self._compile)
 
@@ -99,7 +100,7 @@ class RoundRunner:
 
     def _compile(self, method: Any, *options: Any) -> Callable[..., Any]:
         def apply(params: Any, *arguments: Any) -> Any:
-            with precision_of(self._model.settings):
+            with computed_as(self._model.settings):
                 return self._model.apply({"params": params}, *arguments, *options, method=method)
 
         return jax.jit(apply)

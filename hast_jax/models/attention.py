@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.data.plan import Array
-from hast_jax.models.products import Dense
+from hast_jax.models.products import Dense, dot_with_vector
+from hast_jax.step_shape import is_wide
 
 
 class Memory(NamedTuple):
@@ -26,6 +27,30 @@ def masked_softmax(logits: jax.Array, mask: Array) -> jax.Array:
     return jax.nn.softmax(jnp.where(mask, logits, jnp.finfo(logits.dtype).min)) * mask
 
 
+def attend(
+    score: jax.Array, memory: Memory, shift: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """Eq. 1-3 from the guidances' `shift` [..., D] on. Returns the pooled values and the weights."""
+    keys = memory.keys if shift is None else memory.keys + shift[..., None, :]
+    weights = masked_softmax(dot_with_vector(jnp.tanh(keys), score), memory.mask)
+    return memory.pooled(weights), weights
+
+
+def gate_elements(
+    scale: jax.Array, mix: jax.Array, feature: jax.Array, shift: jax.Array
+) -> jax.Array:
+    """Eq. 4-5 from the guidances' `shift` on. `scale` and `mix` have a number for each head."""
+    if is_wide():
+        mixed = dot_with_vector(jnp.tanh(scale * feature[..., None] + shift[..., None]), mix)
+    else:
+        # As a product, since a CPU would compute `feature` and `shift` again for every head.
+        weights = jnp.stack([scale, jnp.ones_like(scale)], axis=1)
+        terms = jnp.stack([feature.ravel(), shift.ravel()])
+        heads = jnp.tanh(jnp.matmul(weights, terms, precision="highest"))
+        mixed = (mix @ heads).reshape(feature.shape)
+    return jax.nn.sigmoid(mixed) * feature
+
+
 class AdditiveAttention(nn.Module):
     """Feature-wise co-attention (FCA), Eq. 1-3; without guidances, self-attention, Eq. 6."""
 
@@ -37,13 +62,9 @@ class AdditiveAttention(nn.Module):
         initializer = nn.initializers.normal(self.hidden_size**-0.5)
         self.score = self.param("score", initializer, (self.hidden_size,))
 
-    def logits(self, keys: jax.Array, *guidances: jax.Array) -> jax.Array:
-        if guidances:
-            keys += self.guide(jnp.concatenate(guidances, axis=-1))[..., None, :]
-        return jnp.tanh(keys) @ self.score
-
     def weights(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        return masked_softmax(self.logits(memory.keys, *guidances), memory.mask)
+        shift = self.guide(jnp.concatenate(guidances, axis=-1)) if guidances else None
+        return attend(self.score, memory, shift)[1]
 
     def __call__(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
         return memory.pooled(self.weights(memory, *guidances))
@@ -52,17 +73,15 @@ class AdditiveAttention(nn.Module):
 class ElementwiseAttention(nn.Module):
     """Element-wise co-attention (ECA), Eq. 4-5."""
 
+    hidden_size: int
     heads: int
 
-    @nn.compact
-    def __call__(self, feature: jax.Array, *guidances: jax.Array) -> jax.Array:
-        guide = Dense(feature.shape[-1], use_bias=False, name="guide")
-        scale = self.param("scale", nn.initializers.ones, (self.heads,))
+    def setup(self) -> None:
+        self.guide = Dense(self.hidden_size, use_bias=False)
+        self.scale = self.param("scale", nn.initializers.ones, (self.heads,))
         # The scales start equal, so the heads differ only because this starts random.
-        mix = self.param("mix", nn.initializers.normal(self.heads**-0.5), (self.heads,))
-        shift = guide(jnp.concatenate(guidances, axis=-1))
-        # scale * feature + shift as a product; else XLA computes both again for every head.
-        weights = jnp.stack([scale, jnp.ones_like(scale)], axis=1)
-        terms = jnp.stack([feature.ravel(), shift.ravel()])
-        heads = jnp.tanh(jnp.matmul(weights, terms, precision="highest"))
-        return jax.nn.sigmoid(mix @ heads).reshape(feature.shape) * feature
+        self.mix = self.param("mix", nn.initializers.normal(self.heads**-0.5), (self.heads,))
+
+    def __call__(self, feature: jax.Array, *guidances: jax.Array) -> jax.Array:
+        shift = self.guide(jnp.concatenate(guidances, axis=-1))
+        return gate_elements(self.scale, self.mix, feature, shift)

@@ -8,7 +8,7 @@ from hast_jax.data.batch import Answers
 from hast_jax.data.plan import Array
 from hast_jax.models.attention import AdditiveAttention, masked_softmax
 from hast_jax.models.lstm import take_rows
-from hast_jax.models.products import Dense
+from hast_jax.models.products import Dense, dot_with_vector
 from hast_jax.models.sentences import SentenceEncoder, last_states
 from hast_jax.settings import ModelSettings
 from hast_jax.tfds_builders.records import NONE
@@ -39,7 +39,7 @@ class CandidateEncoder(nn.Module):
     def _attended(self, states: jax.Array, answers: Answers) -> jax.Array:
         plan = answers.plan
         attention = AdditiveAttention(self.settings.hidden_size, name="attention")
-        logits = attention.logits(attention.key(states))
+        logits = dot_with_vector(jnp.tanh(attention.key(states)), attention.score)
         weights = masked_softmax(take_rows(logits, plan.paths), plan.mask)
 
         # Pool over the words that exist: most of `paths` is padding.

@@ -16,9 +16,11 @@ from hast_jax.models.mfb import pool
 from hast_jax.models.products import Dense, matmul
 from hast_jax.models.sentences import SentenceEncoder, States
 from hast_jax.settings import ModelSettings
+from hast_jax.step_shape import is_wide
 
 # Prefixes whose logits over the vocabulary exist at one time.
 NODES_PER_CHUNK = 512
+NODES_PER_WIDE_CHUNK = 16384
 
 
 class Generator(nn.Module):
@@ -93,7 +95,7 @@ class Generator(nn.Module):
 
 def _in_chunks(function: Callable[..., Any], *arrays: jax.Array, used: Array | None = None) -> Any:
     """`function(*arrays)`, a chunk at a time, as far as row `used`. The results have spare rows."""
-    size = min(NODES_PER_CHUNK, len(arrays[0]))
+    size = min(NODES_PER_WIDE_CHUNK if is_wide() else NODES_PER_CHUNK, len(arrays[0]))
     chunks = [
         jnp.pad(rows, [(0, -len(rows) % size)] + [(0, 0)] * (rows.ndim - 1)).reshape(
             -1, size, *rows.shape[1:]

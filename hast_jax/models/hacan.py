@@ -1,8 +1,7 @@
 """The History-Aware Co-Attention Network, an encoder that HAST can roll out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -13,7 +12,9 @@ from hast_jax.models.encoding import Attention, DialogEncoder, Encoding
 from hast_jax.models.history_rows import ChangedRow, changed_rows, said_by, states_before_answers
 from hast_jax.models.lstm import take_rows
 from hast_jax.models.products import Dense
+from hast_jax.models.recurrence import scan_turns, scan_turns_with_wide_gradient
 from hast_jax.models.sentences import States, last_states
+from hast_jax.step_shape import is_wide
 
 Attended = tuple[Triplet[jax.Array], Triplet[jax.Array]]  # the last block's features and weights
 
@@ -88,7 +89,7 @@ class Hacan(DialogEncoder):
             lambda rounds: rounds[round_index], (encoded.questions, encoded.question_summaries)
         )
         memories = Triplet(encoded.images, histories, questions)
-        features, _ = self._round(memories, summary, state.awareness, round_index)
+        features, _ = self._round(memories, summary, state.awareness, round_index, in_rollout=True)
         return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))
 
     def _keys(self, modality: str, values: jax.Array) -> list[jax.Array]:
@@ -119,22 +120,31 @@ class Hacan(DialogEncoder):
 
     def _all_rounds(self, encoded: Encoded) -> Attended:
         """Each round's [B, T, ...] under the true history."""
-
-        def one_round(
-            model: Hacan, awareness: Awareness, asked: tuple[list[Memory], jax.Array, jax.Array]
-        ) -> tuple[Awareness, Attended]:
-            questions, summary, round_index = asked
-            memories = Triplet(encoded.images, encoded.histories, questions)
-            features, weights = model._round(memories, summary, awareness, round_index)
-            return Awareness(*features[:2]), (features, weights)
-
         summaries = encoded.question_summaries
-        nothing = jnp.zeros_like(summaries[0])
+        start = Awareness(*jnp.zeros((2, *summaries.shape[1:]), summaries.dtype))
         asked = encoded.questions, summaries, jnp.arange(len(summaries))
-        scan = nn.scan(
-            one_round, variable_broadcast="params", split_rngs={"params": False}, out_axes=1
-        )
-        return scan(self, Awareness(nothing, nothing), asked)[1]
+        shared = encoded.images, encoded.histories
+        if self.is_initializing():  # This makes the weights, which the scan only reads.
+            self._true_round(shared, start, jax.tree.map(lambda rounds: rounds[0], asked))
+        unbound = self.copy(parent=None)
+
+        def turn(shared: Any, awareness: Awareness, asked: Any) -> Any:
+            return unbound.apply(shared[0], shared[1], awareness, asked, method="_true_round")
+
+        scan = scan_turns_with_wide_gradient if is_wide() else scan_turns
+        by_round = scan(turn, (self.variables, shared), start, asked)
+        return jax.tree.map(lambda part: part.swapaxes(0, 1), by_round)
+
+    def _true_round(
+        self,
+        images_and_histories: tuple[list[Memory], list[Memory]],
+        awareness: Awareness,
+        asked: tuple[list[Memory], jax.Array, jax.Array],
+    ) -> tuple[Awareness, Attended]:
+        questions, summary, round_index = asked
+        memories = Triplet(*images_and_histories, questions)
+        features, weights = self._round(memories, summary, awareness, round_index)
+        return Awareness(*features[:2]), (features, weights)
 
     def _round(
         self,
@@ -142,6 +152,7 @@ class Hacan(DialogEncoder):
         summary: jax.Array,
         awareness: Awareness,
         round_index: jax.Array,
+        in_rollout: bool = False,
     ) -> Attended:
         histories = [row._replace(mask=said_by(row.mask, round_index)) for row in memories.history]
         by_copy = list(map(Triplet, memories.image, histories, memories.question, strict=True))
@@ -155,11 +166,11 @@ class Hacan(DialogEncoder):
             return Triplet._make(map(Memory.pooled, plain, weights, strict=True)), weights
 
         gate = self.gate(summary, awareness.history) if self.settings.history_gate else 0.0
-        features = Triplet(gate * awareness.image, gate * awareness.history, summary)
+        features = jnp.stack([gate * awareness.image, gate * awareness.history, summary], axis=1)
         for depth in range(self.settings.blocks):
             copy = depth % len(self.blocks)
-            features, weights = self.blocks[copy](by_copy[copy], features, shortcut=depth > 0)
-        return features, weights
+            features, weights = self.blocks[copy](by_copy[copy], features, depth > 0, in_rollout)
+        return Triplet._make(jnp.unstack(features, axis=1)), weights
 
     def _fuse(self, features: Triplet[jax.Array], train: bool = False) -> jax.Array:
         """Eq. 9."""

@@ -75,5 +75,5 @@ class HacanGuesser(Hacan):
         histories = list(map(state.row.put_in, encoded.histories, state.row_keys, strict=True))
         summary = self.blocks[0].fca["question"](questions[0])
         memories = Triplet(encoded.images, histories, questions)
-        features, _ = self._round(memories, summary, state.awareness, pair)
+        features, _ = self._round(memories, summary, state.awareness, pair, in_rollout=True)
         return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from hast_jax.models.attention import Memory, masked_softmax
-from hast_jax.models.products import Dense
+from hast_jax.models.products import Dense, dot_with_vector
+from hast_jax.step_shape import is_wide
 
 
 def _inverse_root(magnitude: jax.Array) -> jax.Array:
@@ -29,8 +30,8 @@ def _signed_root_slope(
 
 def pool(first: jax.Array, second: jax.Array, size: int) -> jax.Array:
     """Eq. 1 on the factors [..., k * l] of both sides, then both normalisations: [..., l]."""
-    product = first * second
-    pooled = sum(jnp.split(product, product.shape[-1] // size, axis=-1), jnp.zeros(()))
+    firsts, seconds = (jnp.split(side, side.shape[-1] // size, axis=-1) for side in (first, second))
+    pooled = sum(map(jnp.multiply, firsts, seconds, strict=True), jnp.zeros(()))
     return _signed_root(pooled) * _inverse_root(jnp.abs(pooled).sum(-1, keepdims=True))
 
 
@@ -68,15 +69,24 @@ class MfbAttention(Mfb):
     def weights(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
         """Eq. 2-3 for guidances [B, ..., D] over items [B, I, ...], with a mask [B, ..., I]."""
         queries = self.query(*guidances)
-        factors = len(queries), -1, self.factors, self.size
-        pairs, score = (queries.reshape(factors), memory.keys.reshape(factors)), self.score
-        # A dialog at a time and again for the gradient: the whole batch's z is half a gigabyte.
-        logits = lax.map(
-            jax.checkpoint(lambda pair: _logits(pair[0], pair[1], score), prevent_cse=False),
-            pairs,
-            batch_size=None if jax.default_backend() == "cpu" else len(queries),
-        )
+        if is_wide():
+            logits = _logits_at_once(
+                queries.reshape(len(queries), -1, queries.shape[-1]), memory.keys, self.score
+            )
+        else:
+            factors = len(queries), -1, self.factors, self.size
+            pairs, score = (queries.reshape(factors), memory.keys.reshape(factors)), self.score
+            # A dialog at a time and again for the gradient: the whole batch's z is half a gigabyte.
+            one_dialog = jax.checkpoint(
+                lambda pair: _logits(pair[0], pair[1], score), prevent_cse=False
+            )
+            logits = lax.map(one_dialog, pairs)
         return masked_softmax(logits.reshape(*queries.shape[:-1], -1), memory.mask)
+
+
+def _logits_at_once(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:
+    """Returns the logits [B, J, I] of all pairs."""
+    return dot_with_vector(pool(queries[:, :, None], keys[:, None], len(score)), score)
 
 
 def _logits(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 
 from hast_jax.data.batch import BatchLayout
 from hast_jax.settings import ModelSettings
+from hast_jax.step_shape import is_wide
 
 Params = dict[str, Any]
 
@@ -32,7 +33,8 @@ class Network(nn.Module):
         automatic = "dense" if jax.default_backend() == "tpu" else "tree"
         dense = self.settings.sentence_layout.replace("auto", automatic) == "dense"
         transcript = getattr(self.encoder, "reads_transcript", False)
-        return BatchLayout(dense=dense, transcript=transcript, **options)
+        wide = is_wide(self.settings.step_shape)
+        return BatchLayout(dense=dense, wide=wide, transcript=transcript, **options)
 
     @nn.nowrap
     def layout(

@@ -5,38 +5,62 @@ Only their operands are rounded. Their sums, the weights and everything else sta
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from hast_jax import step_shape
 from hast_jax.settings import ModelSettings
 
+_precision = jax.make_user_context("float32")
 
-def precision_of(settings: ModelSettings) -> contextlib.AbstractContextManager[Any]:
-    """Holds for what is traced inside it. It must enclose `jax.grad` to reach the gradient."""
+
+@contextlib.contextmanager
+def computed_as(settings: ModelSettings) -> Iterator[None]:
+    """Gives what is traced inside it the model's precision and step shape.
+
+    It must enclose `jax.grad` to reach the gradient.
+    """
     automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jax.default_matmul_precision(settings.precision.replace("auto", automatic))
+    with (
+        _precision(settings.precision.replace("auto", automatic)),
+        step_shape.shaped(settings.step_shape),
+        # By default a GPU or TPU would round every other product too, and with them the scores.
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
 
 
 def matmul(rows: jax.Array, kernel: jax.Array) -> jax.Array:
     """`rows` [..., I] times `kernel` [I, J]."""
-    if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
+    if _precision.value == "float32":
         return rows @ kernel
-    # JAX's setting alone rounds nothing on a CPU, and means TensorFloat-32 on a GPU.
     flat = _rounded(rows.reshape(-1, rows.shape[-1]), kernel)
     return flat.reshape(*rows.shape[:-1], kernel.shape[1])
+
+
+def as_operand(kernel: jax.Array) -> jax.Array:
+    """Rounds as `matmul` would, so that a loop need not do so at each turn. It has no gradient."""
+    return kernel if _precision.value == "float32" else kernel.astype(jnp.bfloat16)
+
+
+def dot_with_vector(rows: jax.Array, vector: jax.Array) -> jax.Array:
+    """`rows` [..., I] times `vector` [I], in full precision. In wide steps, vectors broadcast."""
+    # An accelerator fuses a sum with what computes the rows, where a product would store them.
+    return jnp.sum(rows * vector, axis=-1) if step_shape.is_wide() else rows @ vector
 
 
 @jax.custom_vjp
 def _rounded(left: jax.Array, right: jax.Array) -> jax.Array:
     halves = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-    return jnp.matmul(*halves, preferred_element_type=jnp.float32)
+    return jnp.matmul(*halves, precision="default", preferred_element_type=jnp.float32)
 
 
 def _forward(left: jax.Array, right: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return _rounded(left, right), (left, right)
+    return _rounded(left, right), (left.astype(jnp.bfloat16), right.astype(jnp.bfloat16))
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], d_out: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -98,10 +98,10 @@ class HredGuesser(RecurrentGuesser):
         pairs = last_states(states, text)[-1].hidden
         # To the second LSTM a game is a sentence, and its pairs' vectors are the embeddings.
         dialogs, rounds, size = pairs.shape
-        words = np.arange(dialogs * rounds).reshape(dialogs, rounds)
-        games = SentenceTable(paths=1 + words, words=words, starts=words[:, 0])
-        heard = self.history_lstm(games, pairs.reshape(-1, size), train)
-        after_pair = jax.tree.map(lambda rows: rows[1:].reshape(pairs.shape), heard)
+        words = np.arange(rounds * dialogs).reshape(rounds, dialogs)
+        games = SentenceTable(paths=1 + words.T, words=words, starts=words[0])
+        heard = self.history_lstm(games, pairs.swapaxes(0, 1).reshape(-1, size), train)
+        after_pair = jax.tree.map(lambda rows: rows[games.paths], heard)
         return after_pair, states_after(states, text.paths, text.lengths - 1), pairs
 
     def _hear(self, cache: Cache, state: States, pair: jax.Array) -> States:

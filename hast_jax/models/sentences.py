@@ -1,19 +1,23 @@
 """The sentence encoder that questions, history rows and candidates share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.data.plan import Array, Plan
+from hast_jax.data.plan import Array, Plan, aligned
+from hast_jax.data.prefix_levels import PrefixLevels
 from hast_jax.data.prefix_tree import PrefixTree, chunk_width
 from hast_jax.data.sentence_table import SentenceTable
 from hast_jax.data.vocabulary import PAD
-from hast_jax.models.lstm import LstmState, lstm_cell, take_rows, tree_lstm
+from hast_jax.models.lstm import LstmState, lstm_cell, take_rows
 from hast_jax.models.products import Dense, matmul
+from hast_jax.models.table_lstm import Weights, table_lstm
+from hast_jax.models.tree_lstm import tree_lstm
+from hast_jax.step_shape import is_wide
 
 States = tuple[LstmState, ...]  # one for each layer
 Cell = Callable[[LstmState, jax.Array], LstmState]
@@ -24,7 +28,7 @@ def _open_forget_gate(key: jax.Array, shape: tuple[int], dtype: jnp.dtype) -> ja
 
 
 class SentenceEncoder(nn.Module):
-    """A stacked LSTM over either kind of plan."""
+    """A stacked LSTM over any kind of plan."""
 
     hidden_size: int
     layers: int
@@ -48,27 +52,61 @@ class SentenceEncoder(nn.Module):
         """
         if isinstance(plan, SentenceTable):
             return self._over_table(plan, embeddings, train, given)
+        if isinstance(plan, PrefixLevels):
+            return self._over_levels(plan, embeddings, train, given)
         assert isinstance(plan, PrefixTree)
         return self._over_tree(plan, embeddings, train, given)
 
     def _over_table(
         self, table: SentenceTable, embeddings: jax.Array, train: bool, given: States | None
     ) -> States:
-        inputs, states = take_rows(embeddings, table.words.T), []
-        zeros = jnp.zeros((len(table.words), self.hidden_size), embeddings.dtype)
-        for layer, project in enumerate(self.input):
-            inputs = self.drop(inputs, deterministic=not train)
-            project(inputs[0, :1])  # Makes its weights, which the scan then only reads.
-            start = LstmState(zeros, zeros)
-            if given:
-                start = LstmState(*(take_rows(part, table.starts) for part in given[layer]))
-            states.append(_scan(self._cell(layer), start, inputs))
-            inputs = states[-1].hidden
+        starts = jax.tree.map(lambda part: take_rows(part, table.starts), given or self._blank())
+        states = self._in_step(take_rows(embeddings, table.words), starts, train)
+        return jax.tree.map(lambda part: _after_root(part.reshape(-1, self.hidden_size)), states)
 
-        def as_rows(part: jax.Array) -> jax.Array:
-            return jnp.pad(part.swapaxes(0, 1).reshape(-1, self.hidden_size), [(1, 0), (0, 0)])
+    def _in_step(self, inputs: jax.Array, starts: States, train: bool = False) -> States:
+        """Returns every state [L, S, D] of the embedded sentences `inputs` [L, S, E]."""
+        words, sentences, _ = inputs.shape
+        kept = None
+        if train and self.dropout and self.layers > 1:
+            shape = words + self.layers - 1, self.layers - 1, sentences, self.hidden_size
+            kept = self.drop(jnp.ones(shape), deterministic=False)
+        projected = self.input[0](self.drop(inputs, deterministic=not train))
+        start = jax.tree.map(lambda *layers: jnp.stack(layers), *starts)
+        return table_lstm(projected, self._stacked_weights(), start, kept)
 
-        return jax.tree.map(as_rows, tuple(states))
+    def _stacked_weights(self) -> Weights:
+        first, *upper = map(self._input_weights, range(self.layers))
+        kernels = jnp.stack(self.recurrent)
+        if upper:
+            from_below = [jnp.zeros_like(kernels[0]), *(own["kernel"] for own in upper)]
+            kernels = jnp.concatenate([kernels, jnp.stack(from_below)], axis=1)
+        return Weights(kernels, jnp.stack([own["bias"] for own in (first, *upper)]))
+
+    def _input_weights(self, layer: int) -> Mapping[str, jax.Array]:
+        if layer and self.is_initializing():  # This makes them.
+            self.input[layer](jnp.zeros(self.hidden_size))
+        return self.input[layer].variables["params"]
+
+    def _over_levels(
+        self, levels: PrefixLevels, embeddings: jax.Array, train: bool, given: States | None
+    ) -> States:
+        inputs, states = levels.by_level(take_rows(embeddings, levels.word)), []
+        self.input[0](inputs[0][:1])  # This makes the first layer's weights.
+        for layer, state in enumerate(given or self._blank()):
+            cell, by_level = self._cell(layer), []
+            for words, parents in zip(inputs, levels.by_level(levels.parent), strict=True):
+                before = LstmState(*(take_rows(part, parents) for part in state))
+                state = cell(before, self.drop(words, deterministic=not train))
+                by_level.append(state)
+            inputs = [state.hidden for state in by_level]
+            states.append(jax.tree.map(_after_root, *by_level))
+        return tuple(states)
+
+    def _blank(self) -> States:
+        """Returns the state [1, D] that sentences start from unless they are given one."""
+        zeros = jnp.zeros((1, self.hidden_size), self.recurrent[0].dtype)
+        return (LstmState(zeros, zeros),) * self.layers
 
     def _over_tree(
         self, tree: PrefixTree, embeddings: jax.Array, train: bool, given: States | None
@@ -102,29 +140,50 @@ class SentenceEncoder(nn.Module):
         return read
 
     def _cell(self, layer: int) -> Cell:
-        project, kernel = self.input[layer].variables["params"], self.recurrent[layer]
+        project = self._input_weights(layer)
+        spare = aligned(len(project["kernel"])) - len(project["kernel"])
+        zeros = jnp.zeros((spare, 4 * self.hidden_size))
+        kernel = jnp.concatenate([self.recurrent[layer], project["kernel"], zeros])
 
         def cell(state: LstmState, inputs: jax.Array) -> LstmState:
-            gates = matmul(inputs, project["kernel"]) + project["bias"]
-            return lstm_cell(gates + matmul(state.hidden, kernel), state.memory)
+            rows = jnp.broadcast_shapes(state.hidden.shape[:-1], inputs.shape[:-1])
+            parts = state.hidden, inputs, jnp.zeros(spare)
+            joined = [jnp.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
+            products = matmul(jnp.concatenate(joined, axis=-1), kernel)
+            return lstm_cell(products + project["bias"], state.memory)
 
         return cell
 
     def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
         """`states` after reading `tokens` [..., L] too, for sentences chosen on the device.
 
-        Sentences go in chunks of like length, each only as far as its longest. The states are
-        broadcast to [..., D].
+        The states are broadcast to [..., D].
         """
-        leading, read = tokens.shape[:-1], self.reader()
-        tokens = tokens.reshape(-1, tokens.shape[-1])
+        shape = *tokens.shape[:-1], self.hidden_size
+        starts = jax.tree.map(
+            lambda part: jnp.broadcast_to(part, shape).reshape(-1, shape[-1]), states
+        )
+        read = self._extend_in_step if is_wide() else self._extend_in_chunks
+        ends = read(starts, tokens.reshape(-1, tokens.shape[-1]), embeddings)
+        return jax.tree.map(lambda rows: rows.reshape(shape), ends)
+
+    def _extend_in_step(self, starts: States, tokens: jax.Array, embeddings: jax.Array) -> States:
+        lengths = (tokens != PAD).sum(-1)
+        is_last = (jnp.arange(1, 1 + tokens.shape[1])[:, None] == lengths)[..., None]
+
+        def last(start: jax.Array, after_each: jax.Array) -> jax.Array:
+            return jnp.where(
+                lengths[:, None] > 0, jnp.sum(after_each, axis=0, where=is_last), start
+            )
+
+        return jax.tree.map(last, starts, self._in_step(take_rows(embeddings, tokens.T), starts))
+
+    def _extend_in_chunks(self, starts: States, tokens: jax.Array, embeddings: jax.Array) -> States:
+        """Sentences go in chunks of like length, each only as far as its longest."""
+        read = self.reader()
         order = jnp.argsort((tokens != PAD).sum(-1), descending=True)
         width = chunk_width(len(order))
         chunks = jnp.pad(order, (0, -len(order) % width), mode="edge").reshape(-1, width)
-
-        def in_chunks(state: jax.Array) -> jax.Array:
-            rows = jnp.broadcast_to(state, (*leading, self.hidden_size))
-            return take_rows(rows.reshape(len(order), -1), chunks)
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def read_word(states: States, word: tuple[jax.Array, jax.Array]) -> tuple[States, None]:
@@ -142,15 +201,14 @@ class SentenceEncoder(nn.Module):
             states, words = chunk
             return lax.scan(read_word, states, (take_rows(embeddings, words.T), words.T != PAD))[0]
 
-        ends = lax.map(read_chunk, (jax.tree.map(in_chunks, states), tokens[chunks]))
-        place = jnp.argsort(order).reshape(leading)
+        in_chunks = jax.tree.map(lambda rows: take_rows(rows, chunks), starts)
+        ends, place = lax.map(read_chunk, (in_chunks, tokens[chunks])), jnp.argsort(order)
         return jax.tree.map(lambda rows: take_rows(rows.reshape(-1, self.hidden_size), place), ends)
 
 
-def _scan(cell: Cell, start: LstmState, inputs: jax.Array) -> LstmState:
-    """Every state [L, S, D]. The gradient computes the gates again, as they are the bulk."""
-    step = jax.checkpoint(lambda state, word: (cell(state, word),) * 2, prevent_cse=False)
-    return lax.scan(step, start, inputs)[1]
+def _after_root(*rows: jax.Array) -> jax.Array:
+    """Joins `rows` behind the row of the empty prefix."""
+    return jnp.concatenate([jnp.zeros_like(rows[0][:1]), *rows])
 
 
 def states_after(states: States, paths: Array, words: jax.Array) -> States:

@@ -28,6 +28,7 @@ _ADJUSTABLE = (
     "rerank_top",
     "rerank_pool",
     "sentence_layout",
+    "step_shape",
     "precision",
 )
 

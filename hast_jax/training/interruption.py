@@ -6,8 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from hast_jax import hosts
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from hast_jax.data.prefetching import STOP_SIGNALS
 
 
 class Interruption:
@@ -17,7 +16,7 @@ class Interruption:
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
         # Only the main thread may set handlers.
-        ours = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        ours = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, self._note) for number in ours}
         try:
             yield

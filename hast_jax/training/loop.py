@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Generator
 
@@ -20,6 +21,7 @@ from hast_jax.settings import PHASES, Settings, flatten
 from hast_jax.training import parallel
 from hast_jax.training.initialization import inherits_reranker
 from hast_jax.training.interruption import Interruption
+from hast_jax.training.memory import fitted_batches
 from hast_jax.training.meter import Meter
 from hast_jax.training.metrics_log import MetricsLog
 from hast_jax.training.model_choice import keep_if_best
@@ -32,9 +34,11 @@ STEPS_BEFORE_PROFILE = 2
 _LESS_MEMORY = "Raise accumulation_steps, which takes a batch in parts, or lower batch_size."
 
 
-def phase_batches(settings: Settings, model: Network, phase: Phase, done: int = 0) -> Batches:
+def phase_batches(
+    settings: Settings, model: Network, phase: Phase, done: int = 0, parts_per_device: int = 0
+) -> Batches:
     """Those of its steps after `done`."""
-    parts = parallel.device_count() * settings.accumulation_steps
+    parts = parallel.device_count() * (parts_per_device or settings.accumulation_steps)
     loader = Loader(phase.split, settings.batch_size, parts, phase.layout(model), True)
     return loader.shuffled((settings.seed, PHASES.index(phase.name)), range(done, phase.steps))
 
@@ -100,14 +104,19 @@ class Trainer:
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
         settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
         train_step = make_train_step(self.model, phase.objective, settings.adam_beta2)
-        loaded = phase_batches(settings, self.model, phase, done)
+        loaded = fitted_batches(
+            functools.partial(phase_batches, settings, self.model, phase),
+            lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0), batch),
+            done,
+            settings.accumulation_steps,
+        )
         batches = self._profiled(meter.waiting_for(loaded))
         bar = progress(batches, phase.name, phase.steps, initial=done, unit="step")
         with contextlib.closing(batches), bar:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
                 run_step = phase.steps_before + step
                 rate = phase.settings.learning_rate_in((step - 1) // per_epoch)
-                inputs = StepInputs(np.uint32(settings.seed), np.uint32(run_step), np.float32(rate))
+                inputs = StepInputs.of(settings.seed, run_step, rate)
                 state, means = train_step(state, inputs, batch)
                 meter.add(means, len(dialogs))
 

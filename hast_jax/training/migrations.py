@@ -14,6 +14,7 @@ Documents = dict[str, Any]  # The content of each of a run's JSON files, by the 
 
 def _from_format_1(documents: Documents) -> None:
     documents["config.json"].setdefault("init_phase", "")
+    documents["config.json"]["model"].setdefault("step_shape", "auto")
     # A stopped run must go on with the batches that it would have had.
     documents["run.json"]["trains_in_file_order"] = True
 

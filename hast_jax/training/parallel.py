@@ -14,21 +14,32 @@ def device_count() -> int:
     return jax.local_device_count()
 
 
-def map_update(update: Callable[..., Any]) -> Callable[..., Any]:
+class MappedUpdate:
     """Maps `update(state, shared, batch)`, whose results must be equal on all devices.
 
     The leading axis of `batch` is dealt out to the devices, so that each gets a shorter one.
     The memory of `state` is reused for the result.
     """
-    mapped = jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
-    return lambda state, shared, batch: mapped(state, shared, dealt_out(batch))
+
+    def __init__(self, update: Callable[..., Any]) -> None:
+        self.on_one_device = update
+        self._mapped = jax.pmap(
+            update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0
+        )
+
+    def __call__(self, state: Any, shared: Any, batch: Any) -> Any:
+        return self._mapped(state, shared, dealt_out(batch))
+
+    def lower(self, state: Any, shared: Any, batch: Any) -> jax.stages.Lowered:
+        """Once the result is compiled, a call with the same arguments compiles nothing."""
+        return self._mapped.lower(state, shared, dealt_out(batch))
 
 
 def dealt_out[Tree](batch: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(device_count(), -1, *leaf.shape[1:]), batch)
 
 
-def map_batches(function: Callable[..., Any]) -> Callable[..., Any]:
+def map_batches(function: Callable[..., Any]) -> Any:
     """Maps `function(shared, batch)`. The batch and the result have a device axis."""
     return jax.pmap(function, AXIS, in_axes=(None, 0))
 

@@ -21,7 +21,7 @@ from hast_jax.tfds_builders.feature_files import FeatureKind
 # What may differ on resume. Where data lies is free, because its content is compared.
 _FREE_KEYS = {
     *("log_every", "checkpoint_every", "eval_batch_size", "max_steps", "profile_steps"),
-    *("accumulation_steps", "model.sentence_layout", "model.precision"),
+    *("accumulation_steps", "model.sentence_layout", "model.step_shape", "model.precision"),
     *("data.source_dir", "data.data_dir", "data.version"),
     *(f"{phase}.epochs" for phase in PHASES),
 }

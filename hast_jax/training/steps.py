@@ -1,6 +1,5 @@
 """One training step."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,7 +9,7 @@ import optax
 
 from hast_jax.data.batch import Batch
 from hast_jax.models.network import Network, Params
-from hast_jax.models.products import precision_of
+from hast_jax.models.products import computed_as
 from hast_jax.tfds_builders.records import NONE
 from hast_jax.training import parallel
 from hast_jax.training.objectives import Objective, StepKeys, round_losses
@@ -29,6 +28,10 @@ class StepInputs(NamedTuple):
     seed: np.uint32
     step: np.uint32
     learning_rate: np.float32
+
+    @classmethod
+    def of(cls, seed: int, step: int, learning_rate: float) -> StepInputs:
+        return cls(np.uint32(seed), np.uint32(step), np.float32(learning_rate))
 
 
 @jax.jit
@@ -54,7 +57,7 @@ def mean_gradients(
 
     def gradients(index: jax.Array | int) -> tuple[Params, Means]:
         part = jax.tree.map(lambda leaf: leaf[index], batch)
-        with precision_of(model.settings):
+        with computed_as(model.settings):
             return jax.grad(loss, has_aux=True)(params, part, dropouts[index])
 
     if parts == 1:
@@ -66,7 +69,8 @@ def mean_gradients(
 
 def make_train_step(
     model: Network, objective: Objective, adam_beta2: float
-) -> Callable[[TrainState, StepInputs, Batch], tuple[TrainState, Means]]:
+) -> parallel.MappedUpdate:
+    """Returns a function from a state, `StepInputs` and a batch to the next state and `Means`."""
     # The learning rate is an argument of the step, so that no schedule is compiled in.
     adam = optax.scale_by_adam(b2=adam_beta2)
 
@@ -77,4 +81,4 @@ def make_train_step(
         params = optax.tree.add_scale(state.params, -inputs.learning_rate, directions)
         return TrainState(params, optimizer), means
 
-    return parallel.map_update(train_step)
+    return parallel.MappedUpdate(train_step)

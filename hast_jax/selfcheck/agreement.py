@@ -1,0 +1,140 @@
+"""Holds a recipe's scores and gradients on the devices against float32 on one CPU."""
+
+import dataclasses
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import numpy as np
+
+from hast_jax import hosts
+from hast_jax.data.batch import Batch, BatchLayout
+from hast_jax.data.batching import make_batch
+from hast_jax.data.loader import Loader, stack
+from hast_jax.models.network import Params
+from hast_jax.models.products import computed_as
+from hast_jax.selfcheck.trials import Trial
+from hast_jax.training import parallel
+from hast_jax.training.steps import mean_gradients
+
+# The sizes make each check quick to compile. Dropout would draw other masks on other devices.
+SMALL = (
+    *("model.hidden_size=32", "model.embedding_size=20", "model.mfb_size=24", "model.dropout=0"),
+    *("model.blocks=2", "model.rerank_top=4", "hast.top_k=2"),
+    *("data.caption_length=6", "data.question_length=4", "data.answer_length=3"),
+)
+_DIALOGS, _ROUNDS = 3, 4
+# The largest relative errors that rounding explains.
+_LIMITS = {
+    "float32": {"scores": 1e-4, "gradients": 1e-3},
+    "bfloat16": {"scores": 3e-2, "gradients": 1e-1},
+}
+# The slope of MFB's square root has no bound near zero, so it magnifies any rounding.
+_GRADIENT_LIMITS_WITH_MFB = {"float32": 5e-2, "bfloat16": None}
+
+Row = dict[str, Any]
+
+
+def start_check(trial: Trial, compilers: Executor) -> Callable[[], list[Row]]:
+    """Starts to compile. The returned function computes a row for each precision."""
+    dialogs = range(max(_DIALOGS, jax.device_count()))
+    trial = _with_short_dialogs(trial, dialogs)
+    reference = _on_cpu(trial.with_model(**_PLAIN), dialogs, compilers)
+    results = {
+        precision: _on_devices(
+            trial.with_model(precision=precision, step_shape="wide"), dialogs, compilers
+        )
+        for precision in _LIMITS
+    }
+
+    def rows() -> list[Row]:
+        expected = reference()
+        return [_row(trial, precision, result(), expected) for precision, result in results.items()]
+
+    return rows
+
+
+_PLAIN = {"precision": "float32", "step_shape": "narrow", "sentence_layout": "tree"}
+Results = tuple[list[np.ndarray], Params]  # the scores after each stage, and the gradients
+
+
+def _with_short_dialogs(trial: Trial, dialogs: range) -> Trial:
+    split = trial.phase.split
+    by_round = (
+        ("questions", "answers") if split.games else ("questions", "answers", "options", "targets")
+    )
+    short = [
+        dialog._replace(**{name: getattr(dialog, name)[:_ROUNDS] for name in by_round})
+        for dialog in map(split.dialog, dialogs)
+    ]
+    phase = dataclasses.replace(trial.phase, split=split.variants(dialogs, short))
+    return dataclasses.replace(trial, phase=phase)
+
+
+def _layout(trial: Trial) -> BatchLayout:
+    """Returns a layout that serves both training and scoring."""
+    return dataclasses.replace(
+        trial.phase.layout(trial.model), replies=trial.settings.model.generative
+    )
+
+
+def _scores_and_gradients(trial: Trial) -> Callable[[Params, Batch], Any]:
+    def compute(params: Params, parts: Batch) -> Any:
+        with computed_as(trial.settings.model):
+            scores = trial.model.apply(
+                {"params": params}, jax.tree.map(lambda leaf: leaf[0], parts)
+            )
+        key = jax.random.key(0)
+        return scores, mean_gradients(trial.model, params, parts, key, trial.phase.objective)[0]
+
+    return compute
+
+
+def _on_cpu(trial: Trial, dialogs: range, compilers: Executor) -> Callable[[], Results]:
+    batch = stack([stack([make_batch(trial.phase.split, dialogs, len(dialogs), _layout(trial))])])
+    arguments = jax.device_put((trial.params, batch), jax.local_devices(backend="cpu")[0])
+    alone = jax.vmap(_scores_and_gradients(trial), (None, 0), axis_name=parallel.AXIS)
+    compiled = compilers.submit(jax.jit(alone).lower(*arguments).compile)
+    return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[0], compiled.result()(*arguments))
+
+
+def _on_devices(trial: Trial, dialogs: range, compilers: Executor) -> Callable[[], Results]:
+    loader = Loader(trial.phase.split, len(dialogs), parallel.device_count(), _layout(trial))
+    arguments = parallel.replicate(trial.params), parallel.dealt_out(loader.batch(dialogs))
+    mapped = parallel.map_batches(_scores_and_gradients(trial))
+    compiled = compilers.submit(mapped.lower(*arguments).compile)
+
+    def results() -> Results:
+        compiled.result()
+        stages, gradients = hosts.gather(mapped(*arguments))
+        scores = [np.concatenate(stage)[: len(dialogs)] for stage in stages]
+        return scores, jax.tree.map(lambda leaf: leaf[0], gradients)
+
+    return results
+
+
+def _row(trial: Trial, precision: str, results: Results, expected: Results) -> Row:
+    # Rounding changes which options reach stage two, so bfloat16 is held to stage one's scores.
+    stages = slice(None if precision == "float32" else 1)
+    errors = {
+        "scores": _relative_error(results[0][stages], expected[0][stages]),
+        "gradients": _relative_error(results[1], expected[1]),
+    }
+    limits: dict[str, float | None] = dict(_LIMITS[precision])
+    model = trial.settings.model
+    if model.encoder == "mfb" or model.reranker or model.generative:
+        limits["gradients"] = _GRADIENT_LIMITS_WITH_MFB[precision]
+    passed = all(errors[name] < (limit or np.inf) for name, limit in limits.items())
+    return {"precision": precision, "errors": errors, "limits": limits, "passed": passed}
+
+
+def _relative_error(values: Any, expected: Any) -> float:
+    """Returns the length of the difference over that of `expected`, or inf if it has none."""
+    ours, theirs = (
+        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=np.float64)
+        for tree in (values, expected)
+    )
+    exists = (ours != -np.inf) | (theirs != -np.inf)
+    error = np.linalg.norm(ours[exists] - theirs[exists]) / np.linalg.norm(theirs[exists])
+    return float(error) if np.isfinite(error) else np.inf
