@@ -30,7 +30,7 @@ def masked_softmax(logits: jax.Array, mask: Array) -> jax.Array:
 def attend(
     score: jax.Array, memory: Memory, shift: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
-    """Eq. 1-3 from the guidances' `shift` [..., D] on. Returns the pooled values and the weights."""
+    """Returns the pooled values and the weights of Eq. 1-3, given the guidances' sum [..., D]."""
     keys = memory.keys if shift is None else memory.keys + shift[..., None, :]
     weights = masked_softmax(dot_with_vector(jnp.tanh(keys), score), memory.mask)
     return memory.pooled(weights), weights
@@ -39,7 +39,7 @@ def attend(
 def gate_elements(
     scale: jax.Array, mix: jax.Array, feature: jax.Array, shift: jax.Array
 ) -> jax.Array:
-    """Eq. 4-5 from the guidances' `shift` on. `scale` and `mix` have a number for each head."""
+    """Returns Eq. 4-5, given the guidances' sum. `scale` and `mix` have a number for each head."""
     if is_wide():
         mixed = dot_with_vector(jnp.tanh(scale * feature[..., None] + shift[..., None]), mix)
     else:
