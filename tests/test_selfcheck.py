@@ -54,15 +54,15 @@ def test_a_checkpoint_that_comes_back_changed_fails(cli, monkeypatch):
 
 
 def test_it_names_the_fastest_settings_and_the_hours_that_follow_from_them(cli, monkeypatch):
-    def rates(timed, compilers):
+    def start_timing(timed, compilers):
         def rate(trial):
             model = trial.settings.model
             fastest = (model.sentence_layout, model.precision) == ("dense", "float32")
             return 123_287 / 3600 * (2 if fastest else 1) / (1 + (trial.phase.name != "supervised"))
 
-        return list(map(rate, timed))
+        return lambda: list(map(rate, timed))
 
-    monkeypatch.setattr(timing, "_rates", rates)
+    monkeypatch.setattr(timing, "_start", start_timing)
     figures = cli.result(*QUICK[:-1])["timing"]
     assert figures["best"] == {"sentence_layout": "dense", "precision": "float32"}
     hours = {name: own["estimated_hours"] for name, own in figures["schedules"].items()}

@@ -1,10 +1,7 @@
 """`selfcheck`: are the recipes right on this machine's devices, and how fast are they?"""
 
 import argparse
-import contextlib
-import os
 import tempfile
-from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ from hast_jax import hosts
 from hast_jax.console import say
 from hast_jax.errors import UserError
 from hast_jax.selfcheck import agreement, timing
+from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.resuming import resumes_alike
 from hast_jax.selfcheck.trials import Trials
 
@@ -31,24 +29,20 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     chosen = [own for own in RECIPES if not arguments.recipe or own.split()[0] in arguments.recipe]
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     say(f"Checking {devices} with JAX {jax.__version__}, on random data and weights.")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.ExitStack() as cleanups,
-    ):
-        compilers = ThreadPoolExecutor(os.process_cpu_count())
-        cleanups.callback(compilers.shutdown, cancel_futures=True)
+    with tempfile.TemporaryDirectory() as folder, Compilers() as compilers:
         trials = Trials(Path(folder))
+        measure = None if arguments.no_timing else timing.start_timing(trials, compilers)
         result: dict[str, Any] = {"devices": devices, "jax": jax.__version__}
         result["agreement"] = _check_agreement(trials, chosen, compilers)
         result["resume"] = _check_resuming(trials, Path(folder))
-        if not arguments.no_timing:
-            result["timing"] = timing.measure(trials, compilers)
+        if measure:
+            result["timing"] = measure()
             _show_timing(result["timing"])
     return result
 
 
 def _check_agreement(
-    trials: Trials, recipes: list[str], compilers: Executor
+    trials: Trials, recipes: list[str], compilers: Compilers
 ) -> list[agreement.Row]:
     checks = {
         recipe: agreement.start_check(trials.of(recipe, *agreement.SMALL), compilers)

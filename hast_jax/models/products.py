@@ -18,15 +18,19 @@ from hast_jax.settings import ModelSettings
 _precision = jax.make_user_context("float32")
 
 
+def precision_of(settings: ModelSettings) -> str:
+    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return settings.precision.replace("auto", automatic)
+
+
 @contextlib.contextmanager
 def computed_as(settings: ModelSettings) -> Iterator[None]:
     """Gives what is traced inside it the model's precision and step shape.
 
     It must enclose `jax.grad` to reach the gradient.
     """
-    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     with (
-        _precision(settings.precision.replace("auto", automatic)),
+        _precision(precision_of(settings)),
         step_shape.shaped(settings.step_shape),
         # By default a GPU or TPU would round every other product too, and with them the scores.
         jax.default_matmul_precision("highest"),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from concurrent.futures import Executor
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from hast_jax.data.batching import make_batch
 from hast_jax.data.loader import Loader, stack
 from hast_jax.models.network import Params
 from hast_jax.models.products import computed_as
+from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial
 from hast_jax.training import parallel
 from hast_jax.training.steps import mean_gradients
@@ -25,6 +25,7 @@ SMALL = (
     *("data.caption_length=6", "data.question_length=4", "data.answer_length=3"),
 )
 _DIALOGS, _ROUNDS = 3, 4
+_PLAIN = {"precision": "float32", "step_shape": "narrow", "sentence_layout": "tree"}
 # The largest relative errors that rounding explains.
 _LIMITS = {
     "float32": {"scores": 1e-4, "gradients": 1e-3},
@@ -32,11 +33,14 @@ _LIMITS = {
 }
 # The slope of MFB's square root has no bound near zero, so it magnifies any rounding.
 _GRADIENT_LIMITS_WITH_MFB = {"float32": 5e-2, "bfloat16": None}
+# A gradient that nearly cancels is mostly rounding, so it counts as this share of the longest.
+_SHORTEST_SHARE = 0.01
 
 Row = dict[str, Any]
+Results = tuple[list[np.ndarray], Params]  # the scores after each stage, and the gradients
 
 
-def start_check(trial: Trial, compilers: Executor) -> Callable[[], list[Row]]:
+def start_check(trial: Trial, compilers: Compilers) -> Callable[[], list[Row]]:
     """Starts to compile. The returned function computes a row for each precision."""
     dialogs = range(max(_DIALOGS, jax.device_count()))
     trial = _with_short_dialogs(trial, dialogs)
@@ -53,10 +57,6 @@ def start_check(trial: Trial, compilers: Executor) -> Callable[[], list[Row]]:
         return [_row(trial, precision, result(), expected) for precision, result in results.items()]
 
     return rows
-
-
-_PLAIN = {"precision": "float32", "step_shape": "narrow", "sentence_layout": "tree"}
-Results = tuple[list[np.ndarray], Params]  # the scores after each stage, and the gradients
 
 
 def _with_short_dialogs(trial: Trial, dialogs: range) -> Trial:
@@ -91,19 +91,19 @@ def _scores_and_gradients(trial: Trial) -> Callable[[Params, Batch], Any]:
     return compute
 
 
-def _on_cpu(trial: Trial, dialogs: range, compilers: Executor) -> Callable[[], Results]:
+def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[], Results]:
     batch = stack([stack([make_batch(trial.phase.split, dialogs, len(dialogs), _layout(trial))])])
     arguments = jax.device_put((trial.params, batch), jax.local_devices(backend="cpu")[0])
     alone = jax.vmap(_scores_and_gradients(trial), (None, 0), axis_name=parallel.AXIS)
-    compiled = compilers.submit(jax.jit(alone).lower(*arguments).compile)
+    compiled = compilers.start(jax.jit(alone).lower(*arguments))
     return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[0], compiled.result()(*arguments))
 
 
-def _on_devices(trial: Trial, dialogs: range, compilers: Executor) -> Callable[[], Results]:
+def _on_devices(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[], Results]:
     loader = Loader(trial.phase.split, len(dialogs), parallel.device_count(), _layout(trial))
     arguments = parallel.replicate(trial.params), parallel.dealt_out(loader.batch(dialogs))
     mapped = parallel.map_batches(_scores_and_gradients(trial))
-    compiled = compilers.submit(mapped.lower(*arguments).compile)
+    compiled = compilers.start(mapped.lower(*arguments))
 
     def results() -> Results:
         compiled.result()
@@ -130,11 +130,11 @@ def _row(trial: Trial, precision: str, results: Results, expected: Results) -> R
 
 
 def _relative_error(values: Any, expected: Any) -> float:
-    """Returns the length of the difference over that of `expected`, or inf if it has none."""
-    ours, theirs = (
-        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=np.float64)
-        for tree in (values, expected)
-    )
-    exists = (ours != -np.inf) | (theirs != -np.inf)
-    error = np.linalg.norm(ours[exists] - theirs[exists]) / np.linalg.norm(theirs[exists])
-    return float(error) if np.isfinite(error) else np.inf
+    """Returns the largest error of any array, as the length of the difference over its own."""
+    differences, lengths = [], []
+    for ours, theirs in zip(jax.tree.leaves(values), jax.tree.leaves(expected), strict=True):
+        exists = (ours != -np.inf) | (theirs != -np.inf)
+        differences.append(np.linalg.norm(ours[exists] - theirs[exists]))
+        lengths.append(np.linalg.norm(theirs[exists]))
+    errors = differences / np.maximum(lengths, _SHORTEST_SHARE * max(lengths))
+    return float(errors.max()) if np.isfinite(errors).all() else np.inf

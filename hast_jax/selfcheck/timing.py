@@ -2,68 +2,92 @@
 
 import itertools
 import time
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 from hast_jax import hosts
 from hast_jax.console import say
+from hast_jax.models.products import precision_of
+from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial, Trials
-from hast_jax.settings import PHASES
 
 VISDIAL_TRAIN_DIALOGS = 123_287
-_PAPERS = {"hacan_hast": ("supervised", "hast"), "synergistic": ("supervised", "joint")}
+_PHASES = (
+    *(("hacan_hast", "supervised"), ("hacan_hast", "hast")),
+    *(("synergistic", "supervised"), ("synergistic", "joint")),
+)
 _CHOICES = {"sentence_layout": ("tree", "dense"), "precision": ("bfloat16", "float32")}
 # The dense layout would take a CPU minutes for each step of the papers' batch.
 _BATCH_SIZE_ON_CPU = 4
 _SECONDS = 1.0
 
 
-def measure(trials: Trials, compilers: Executor) -> dict[str, Any]:
-    """Times each choice of settings on HACAN, and then the papers' phases with the best one."""
+Rates = Callable[[], list[float]]
+
+
+def start_timing(trials: Trials, compilers: Compilers) -> Callable[[], dict[str, Any]]:
+    """Starts to compile, and returns a function that measures.
+
+    That times each choice of settings on HACAN, and then the papers' phases with the best one.
+    """
     batch = [f"batch_size={_BATCH_SIZE_ON_CPU}"] if jax.default_backend() == "cpu" else []
-    hacan = trials.of("hacan_hast", *batch, phase="supervised")
+    phases = [trials.of(recipe, *batch, phase=phase) for recipe, phase in _PHASES]
+    hacan, *others = phases
     choices = [
         dict(zip(_CHOICES, own, strict=True)) for own in itertools.product(*_CHOICES.values())
     ]
-    say(f"Timing {len(choices)} settings at the papers' size.")
-    rates = _rates([hacan.with_model(**choice) for choice in choices], compilers)
-    best_rate, best = max(zip(rates, choices, strict=True), key=lambda pair: pair[0])
+    time_choices = _start([hacan.with_model(**choice) for choice in choices], compilers)
 
-    say("Timing the papers' other phases.")
-    others = [(recipe, phase) for recipe, phases in _PAPERS.items() for phase in phases][1:]
-    timed = [trials.of(recipe, *batch, phase=phase).with_model(**best) for recipe, phase in others]
-    by_phase = dict(zip(others, _rates(timed, compilers), strict=True))
-    by_phase["hacan_hast", "supervised"] = best_rate
-    return {
-        "batch_size": hacan.settings.batch_size,
-        "settings": [
-            choice | {"dialogs_per_second": rate}
-            for choice, rate in zip(choices, rates, strict=True)
-        ],
-        "best": best,
-        "schedules": {recipe: _schedule(trials.of(recipe), recipe, by_phase) for recipe in _PAPERS},
+    def start_others(choice: dict[str, str]) -> Rates:
+        return _start([trial.with_model(**choice) for trial in others], compilers)
+
+    # The defaults are likely to win, so the other phases compile with them meanwhile.
+    dense = hacan.model.dialogs_layout().dense
+    default = {
+        "sentence_layout": "dense" if dense else "tree",
+        "precision": precision_of(hacan.settings.model),
     }
+    time_others = start_others(default)
+
+    def measure() -> dict[str, Any]:
+        say("Timing steps at the papers' size.")
+        rates = time_choices()
+        best = choices[rates.index(max(rates))]
+        with_best = max(rates), *(time_others if best == default else start_others(best))()
+        return {
+            "batch_size": hacan.settings.batch_size,
+            "settings": [
+                choice | {"dialogs_per_second": rate}
+                for choice, rate in zip(choices, rates, strict=True)
+            ],
+            "best": best,
+            "schedules": _schedules(phases, with_best),
+        }
+
+    return measure
 
 
-def _schedule(trial: Trial, recipe: str, by_phase: dict[tuple[str, str], float]) -> dict[str, Any]:
-    rates = {phase: by_phase[recipe, phase] for phase in PHASES if (recipe, phase) in by_phase}
-    seconds = sum(
-        getattr(trial.settings, phase).epochs * VISDIAL_TRAIN_DIALOGS / rate
-        for phase, rate in rates.items()
-    )
-    return {"dialogs_per_second": rates, "estimated_hours": seconds / 3600}
+def _schedules(phases: list[Trial], rates: Sequence[float]) -> dict[str, Any]:
+    schedules: dict[str, Any] = {}
+    for (recipe, name), trial, rate in zip(_PHASES, phases, rates, strict=True):
+        own = schedules.setdefault(recipe, {"dialogs_per_second": {}, "estimated_hours": 0})
+        own["dialogs_per_second"][name] = rate
+        own["estimated_hours"] += trial.phase.settings.epochs * VISDIAL_TRAIN_DIALOGS / rate / 3600
+    return schedules
 
 
-def _rates(trials: list[Trial], compilers: Executor) -> list[float]:
-    """Compiles all steps before it times any, so that the timing has the machine to itself."""
+def _start(trials: list[Trial], compilers: Compilers) -> Rates:
     calls = [(trial, trial.first_arguments()) for trial in trials]
-    compiling = [compilers.submit(trial.step.lower(*own).compile) for trial, own in calls]
-    for compilation in compiling:
-        compilation.result()
-    return [trial.settings.batch_size / _seconds(trial.step, *own) for trial, own in calls]
+    for trial, arguments in calls:
+        compilers.start(trial.step.lower(*arguments))
+
+    def rates() -> list[float]:
+        compilers.wait_for_all()  # The timing must have the machine to itself.
+        return [trial.settings.batch_size / _seconds(trial.step, *own) for trial, own in calls]
+
+    return rates
 
 
 def _seconds(step: Callable[..., Any], state: Any, *arguments: Any) -> float:
