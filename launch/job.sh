@@ -67,7 +67,7 @@ running_job_id() { awk '$3 == "running" && !seen++ { print $2 }' <<<"$jobs"; }
 # A job's id starts with this, so that a new supervisor knows its job.
 arguments_digest() { quote "${program_args[@]}" | cksum | awk '{ print $1 }'; }
 
-# start_job [MARK] sets $job_id, which ends in the mark.
+# Sets $job_id.
 start_job() {
   local check=no
   if [[ ! $skip_selfcheck ]]; then
@@ -76,7 +76,7 @@ start_job() {
       '--command=bash tpu_worker.sh checked' "${place[@]}" || return
     [[ $captured ]] && ! grep -qx no <<<"$captured" || check=yes
   fi
-  job_id=$(arguments_digest)-$(date +%s)-$RANDOM${1:-}
+  job_id=$(arguments_digest)-$(date +%s)-$RANDOM
   on_workers all start "$job_id" "$check" "${program_args[@]}" --distributed
 }
 

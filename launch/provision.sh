@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Creates and deletes TPU VMs.
 #
-#   provision.sh create NAME --type TYPE [--spot] [--queued] [--runtime VERSION]
+#   provision.sh create NAME --type TYPE [--spot] [--queued] [--runtime VERSION] [--labels LIST]
 #   provision.sh status NAME
 #   provision.sh delete NAME [--yes]
 #
@@ -9,6 +9,7 @@
 #   --spot             cheaper, and may be preempted at any time
 #   --queued           wait in Google's queue until there is capacity
 #   --runtime VERSION  default: the one for the type
+#   --labels LIST      the VM's labels, as KEY=VALUE,...
 #   --yes              delete without asking
 #   --project PROJECT  default: $CLOUDSDK_CORE_PROJECT
 #   --zone ZONE        default: $CLOUDSDK_COMPUTE_ZONE
@@ -21,7 +22,7 @@
 set -euo pipefail
 source "$(dirname "$0")/vm.sh"
 
-type='' spot='' queued='' runtime='' yes=''
+type='' spot='' queued='' runtime='' labels='' yes=''
 
 default_runtime() {
   [[ $type != *7x* && $type != tpu[0-9]* ]] ||
@@ -72,12 +73,12 @@ create() {
   default=$(default_runtime)
   if [[ $queued ]]; then
     tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
-      "--runtime-version=${runtime:-$default}" ${spot:+--spot}
+      "--runtime-version=${runtime:-$default}" ${spot:+--spot} ${labels:+"--labels=$labels"}
     [[ $dry_run ]] || say "Waiting for $name. After Ctrl-C its request stays in the queue."
     wait_in_queue
   else
     tpus tpu-vm create "$name" "--accelerator-type=$type" "--version=${runtime:-$default}" \
-      ${spot:+--spot}
+      ${spot:+--spot} ${labels:+"--labels=$labels"}
   fi
 }
 
@@ -99,7 +100,7 @@ delete() {
   fi
 }
 
-parse_options 'project= zone= type= runtime= spot queued yes' "$@"
+parse_options 'project= zone= type= runtime= labels= spot queued yes' "$@"
 ((${#operands[@]} == 2 && ${#program_args[@]} == 0)) ||
   die "Give a command and the VM's name. See --help."
 select_vm "${operands[1]}"

@@ -19,7 +19,9 @@ trap 'cancelled=yes signalled=yes' TERM
 
 export PYTHONUNBUFFERED=1
 # With this, hast-jax stops if it finds no GPU. A login node's JAX_PLATFORMS=cpu must not count.
-[[ ${JAX_PLATFORMS:-cpu} != cpu* ]] || export JAX_PLATFORMS=cuda,cpu
+[[ ${JAX_PLATFORMS:-cpu} != cpu* ]] || export JAX_PLATFORMS=cuda
+# selfcheck holds the GPUs' results against the CPU's.
+[[ $JAX_PLATFORMS == *cpu* ]] || JAX_PLATFORMS+=,cpu
 
 # run_step SRUN_OPTION PROGRAM ARG... sets $status.
 run_step() {
@@ -41,7 +43,8 @@ installation() {
 }
 
 check_once() {
-  local folder=${XDG_CACHE_HOME:-${HOME:-.}/.cache}/hast_jax/selfcheck mark command=(selfcheck)
+  local folder=${XDG_CACHE_HOME:-${HOME:-.}/.cache}/hast_jax/selfcheck mark
+  local command=(selfcheck --no_timing)
   mark=$folder/$(installation | cksum | awk '{ print $1 }')
   [[ ! -f $mark ]] || return 0
   [[ $check == alone ]] || command+=(--distributed)

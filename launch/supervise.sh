@@ -24,17 +24,17 @@ source "$(dirname "$0")/job.sh"
 
 type='' spot='' queued='' runtime='' keep='' delete='' poll=60 retries=30 restarts=3
 skip_preflight='' job_id='' failures=0 restarted=0
-# A VM that the user created may hold other work, so a supervisor marks its own VM in the job's id.
-own_mark=-own created=''
+# A VM that the user created may hold other work, so a supervisor puts a label on its own.
+own_label=supervised created='' last_seen_running=''
 
 provision() {
   "$BASH" "$checkout/launch/provision.sh" "$@" "$name" "${place[@]}" ${dry_run:+--dry-run}
 }
 
 create_vm() {
-  job_id='' restarted=0
+  job_id='' restarted=0 last_seen_running=''
   provision create "--type=$type" ${runtime:+"--runtime=$runtime"} ${spot:+--spot} \
-    ${queued:+--queued} "$@"
+    ${queued:+--queued} "--labels=$own_label=yes" "$@"
 }
 
 bill() {
@@ -75,20 +75,22 @@ all_workers() { ! grep -Eqvx "$1" <<<"$states"; }
 start_or_adopt_job() {
   local running
   running=$(running_job_id)
-  [[ $jobs != *"$own_mark "* ]] || created=yes
+  look_up tpu-vm "labels.$own_label" || return
+  [[ $row != yes ]] || created=yes
   if [[ ! $running ]]; then
     say "Setting up $name and starting the job."
     job_id=unstarted
-    set_up_workers && start_job "${created:+$own_mark}"
+    set_up_workers && start_job && last_seen_running=yes
   elif [[ $running == "$(arguments_digest)"-* ]]; then
     say "Watching the job that is running on $name."
-    job_id=$running
+    job_id=$running last_seen_running=yes
   else
     die "Another job is running on $name. Wait for it, or use tpu.sh stop."
   fi
 }
 
 handle_broken_job() {
+  last_seen_running=''
   # A preemption breaks the job too, and is not its fault.
   [[ $(provision status) == READY ]] || return
   # The rest of a pod cannot go on without one of its workers.
@@ -166,7 +168,11 @@ if [[ $dry_run ]]; then
 fi
 while true; do
   if ! tend_vm; then
-    ((failures++ < retries)) || give_up "Giving up after $failures failed attempts."
+    if ((failures++ >= retries)); then
+      # The fault may lie on this side, as with an expired login, while the job goes on.
+      [[ ! $last_seen_running ]] || die "Cannot reach $name, whose job may still run. $(bill)"
+      give_up "Giving up after $failures failed attempts."
+    fi
     say "That failed. Retry $failures of $retries."
   fi
   sleep "$poll"

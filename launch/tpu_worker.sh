@@ -78,10 +78,10 @@ ask_for_huge_pages() {
 
 check_machine() {
   rm -f .checked
-  announce hast-jax selfcheck --distributed
+  announce hast-jax selfcheck --no_timing --distributed
   # The check has nothing to save, and must not outlive a stop.
   trap 'kill -KILL $! 2>/dev/null || true; exit 143' TERM
-  .venv/bin/hast-jax selfcheck --distributed &
+  .venv/bin/hast-jax selfcheck --no_timing --distributed &
   wait $! || die "hast-jax selfcheck failed, so the job does not start."
   trap - TERM
   installation >.checked

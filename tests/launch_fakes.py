@@ -12,12 +12,14 @@ import sys
 ROOT = os.environ.get("FAKE_ROOT", "")
 # A flag that ends in = takes a value, and one in brackets is optional.
 GCLOUD_FLAGS = {
-    "tpu-vm create": "--accelerator-type= --version= [--spot]",
+    "tpu-vm create": "--accelerator-type= --version= [--spot] [--labels=]",
     "tpu-vm delete": "[--quiet]",
     "tpu-vm list": "--format=",
     "tpu-vm scp": "--worker=",
     "tpu-vm ssh": "--worker= --command=",
-    "queued-resources create": "--node-id= --accelerator-type= --runtime-version= [--spot]",
+    "queued-resources create": (
+        "--node-id= --accelerator-type= --runtime-version= [--spot] [--labels=]"
+    ),
     "queued-resources delete": "--force [--quiet]",
     "queued-resources list": "--format=",
 }
@@ -69,6 +71,7 @@ def create(cloud, group, name, flags):
         "networkEndpoints.len()": workers,
         "schedulingConfig.spot": "--spot" in flags or "",
         "schedulingConfig.preemptible": "",
+        "labels.supervised": "yes" * (flags.get("--labels") == "supervised=yes"),
     }
     if group == "tpu-vm":
         cloud[group][name] = vm
@@ -101,7 +104,7 @@ def list_rows(cloud, group, row_format):
 
 def homes(cloud, name, worker):
     vm = cloud["tpu-vm"].get(name)
-    if not vm or vm["state"] != "READY":
+    if not vm or vm["state"] != "READY" or os.path.exists(f"{ROOT}/unreachable"):
         sys.exit(f"ERROR: {name} cannot be reached")
     workers = range(vm["networkEndpoints.len()"]) if worker == "all" else [worker]
     return [f"{ROOT}/vms/{name}/{index}" for index in workers]

@@ -329,7 +329,7 @@ def test_a_pod_is_checked_once_for_each_installation_and_always_as_a_whole(box):
     assert checks_after_a_job() == 2
     (box.home(1) / "hast-jax/.venv/lib/python3/site-packages/jax-9.dist-info").mkdir(parents=True)
     assert checks_after_a_job() == 4
-    assert set(box.checks) == {"selfcheck --distributed"} and box.starts == 6
+    assert set(box.checks) == {"selfcheck --no_timing --distributed"} and box.starts == 6
 
 
 def test_a_failed_selfcheck_starts_no_job_and_leaves_no_vm(box):
@@ -401,6 +401,23 @@ def test_a_second_supervisor_deletes_the_vm_of_the_first(box):
     assert not box.cloud["tpu-vm"]
 
 
+def test_a_supervisor_deletes_the_vm_of_one_that_ended_before_its_job_started(box):
+    box.set_cloud(errors={"tpu-vm scp": 1})
+    box.run(f"{SUPERVISE} --keep --retries 0 {BUCKET}", status=1)
+    assert box.cloud["tpu-vm"] and not box.starts
+    box.run(f"{SUPERVISE} {BUCKET}")
+    assert box.starts == 1 and not box.cloud["tpu-vm"]
+
+
+def test_a_running_job_that_cannot_be_reached_keeps_its_vm(box):
+    box.program_does(WAIT)
+    supervisor = box.start(f"{SUPERVISE} --retries 1 --poll 1 {BUCKET}")
+    wait_for(box.home() / "waiting")
+    (box.root / "unreachable").touch()
+    assert "may still run" in box.finish(supervisor, status=1)
+    assert box.cloud["tpu-vm"] and not box.calls("delete")
+
+
 @pytest.mark.parametrize(("refusals", "stays"), [(1, False), (99, True)])
 def test_a_vm_that_cannot_be_set_up_is_deleted_with_its_request(box, refusals, stays):
     box.set_cloud(errors={"tpu-vm scp": 99, "queued-resources delete": refusals})
@@ -409,7 +426,8 @@ def test_a_vm_that_cannot_be_set_up_is_deleted_with_its_request(box, refusals, s
 
 
 @pytest.mark.parametrize(
-    ("inherited", "asked"), [("", "cuda,cpu"), ("cpu", "cuda,cpu"), ("rocm,cpu", "rocm,cpu")]
+    ("inherited", "asked"),
+    [("", "cuda,cpu"), ("cpu", "cuda,cpu"), ("rocm,cpu", "rocm,cpu"), ("cuda", "cuda,cpu")],
 )
 def test_a_slurm_job_asks_jax_for_its_gpus(box, inherited, asked):
     box.environment["JAX_PLATFORMS"] = inherited
@@ -428,7 +446,7 @@ def test_slurm_checks_each_installation_and_kind_of_machine_once(box):
     write_script(box.root / "bin" / "nvidia-smi", "echo A100, 580")
     assert [checks_after_a_job("--skip-selfcheck"), checks_after_a_job()] == [2, 3]
     checks_after_a_job("--nodes 2")
-    assert box.checks == ["selfcheck"] * 3 + ["selfcheck --distributed"]
+    assert box.checks == ["selfcheck --no_timing"] * 3 + ["selfcheck --no_timing --distributed"]
 
 
 def test_slurm_starts_no_job_while_selfcheck_fails(box):

@@ -20,9 +20,9 @@ def test_a_run_with_little_memory_splits_its_batch_and_learns_the_same(
         cli.result(*training(tmp_path / name, source_dir, *changes, config="hciae_hast"))
         return [line["loss"] for line in read_log(epath.Path(tmp_path / name))]
 
-    sizes, measure = [], memory._needed_bytes
+    sizes, measure = [], memory.needed_bytes
     monkeypatch.setattr(
-        memory, "_needed_bytes", lambda step: sizes.append(measure(step)) or sizes[-1]
+        memory, "needed_bytes", lambda step: sizes.append(measure(step)) or sizes[-1]
     )
     whole = losses("whole")
     assert "parts" not in cli.messages
@@ -59,8 +59,13 @@ def test_a_later_large_batch_is_split_and_no_step_is_lost(sample, monkeypatch, m
             yield step, like._replace(ids=ids, options=np.zeros((*ids.shape, words[step])))
 
     monkeypatch.setattr(memory, "usable_bytes", lambda: 8)
-    batches = memory.fitted_batches(batches_after, lambda b: Step(b, most_that_compiles), 1, 1)
+    batches = memory.fitted_batches(batches_after, lambda b: Step(b, most_that_compiles), 1, 1, 8)
     assert [(step, len(batch.ids)) for step, batch in batches] == [(1, 1), (2, 4), (3, 4), (4, 8)]
+
+
+@pytest.mark.parametrize(("in_part", "expected"), [(32, 2), (11, 7), (3, 32), (1, 32)])
+def test_no_part_is_empty(in_part, expected):
+    assert memory._parts_that_fit(needed=2, room=1, in_part=in_part, on_device=32) == expected
 
 
 def test_a_containers_limit_counts(tmp_path, monkeypatch):

@@ -4,7 +4,9 @@ import pytest
 
 from hast_jax.models import sentences
 from hast_jax.models.table_lstm import table_lstm
-from hast_jax.selfcheck import timing, trials
+from hast_jax.selfcheck import agreement, timing, trials
+from hast_jax.selfcheck.compilers import Compilers
+from hast_jax.training import memory
 from hast_jax.training.checkpoints import Checkpoints
 from tests.command_line import result_of, start
 
@@ -20,7 +22,8 @@ def little_data(monkeypatch):
 def test_it_passes_on_four_devices():
     result = result_of(start(*QUICK, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
     assert (result["devices"], result["resume"]) == ("4 x cpu", "passed")
-    exact, rounded = result["agreement"]
+    exact, rounded, *in_dense = result["agreement"]
+    assert [row["recipe"] for row in in_dense] == ["hciae_hast model.sentence_layout=dense"] * 2
     assert (exact["precision"], rounded["precision"]) == ("float32", "bfloat16")
     assert 0 < exact["errors"]["gradients"] < 1e-5 < rounded["errors"]["gradients"] < 0.1
 
@@ -68,6 +71,18 @@ def test_it_names_the_fastest_settings_and_the_hours_that_follow_from_them(cli, 
     hours = {name: own["estimated_hours"] for name, own in figures["schedules"].items()}
     assert hours == pytest.approx({"hacan_hast": 15 / 2 + 10, "synergistic": 7 / 2 + 15})
     assert "--config.model.sentence_layout=dense --config.model.precision=float32" in cli.messages
+
+
+def test_a_step_that_does_not_fit_is_not_timed(tmp_path, monkeypatch):
+    trial = trials.Trials(tmp_path).of("hciae_hast", *agreement.SMALL, phase="supervised")
+    monkeypatch.setattr(timing, "_SECONDS", 0.01)
+    with Compilers() as compilers:
+        rates = timing._start([trial], compilers)
+        assert rates()[0] > 0
+        monkeypatch.setattr(memory, "usable_bytes", lambda: 1000)
+        assert rates() == [0]
+    schedules = timing._schedules([trial] * 4, [1, 1, 1, 0])
+    assert [own["estimated_hours"] is None for own in schedules.values()] == [False, True]
 
 
 def test_an_unknown_recipe_is_refused(cli):

@@ -27,6 +27,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         known = ", ".join(recipe for recipe in RECIPES if recipe.isidentifier())
         raise UserError(f"--recipe must be one of {known}, not {name}.")
     chosen = [own for own in RECIPES if not arguments.recipe or own.split()[0] in arguments.recipe]
+    if "cpu" not in (platforms := jax.config.values["jax_platforms"] or "cpu"):
+        raise UserError(f"selfcheck compares with the CPU, so set JAX_PLATFORMS={platforms},cpu.")
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     say(f"Checking {devices} with JAX {jax.__version__}, on random data and weights.")
     with tempfile.TemporaryDirectory() as folder, Compilers() as compilers:
@@ -44,15 +46,18 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def _check_agreement(
     trials: Trials, recipes: list[str], compilers: Compilers
 ) -> list[agreement.Row]:
+    if "hciae_hast" in recipes:  # The timing may recommend the layout that is not the default.
+        other = "tree" if jax.default_backend() == "tpu" else "dense"
+        recipes = [*recipes, f"hciae_hast model.sentence_layout={other}"]
     checks = {
         recipe: agreement.start_check(trials.of(recipe, *agreement.SMALL), compilers)
         for recipe in recipes
     }
-    say(f"{'Relative error against float32 on the CPU':49}  scores  gradients")
+    say(f"{'Relative error against float32 on the CPU':49}  scores  gradients (limit)")
     rows = [{"recipe": recipe, **row} for recipe, check in checks.items() for row in check()]
     for row in rows:
         errors, verdict = row["errors"], "ok" if row["passed"] else "WRONG"
-        figures = f"{errors['scores']:7.1e} {errors['gradients']:10.1e}"
+        figures = f"{errors['scores']:7.1e} {errors['gradients']:10.1e} ({row['limits']['gradients']:.0e})"
         say(f"{row['recipe']:39} {row['precision']:9} {figures}  {verdict}")
     if wrong := [f"{row['recipe']} in {row['precision']}" for row in rows if not row["passed"]]:
         raise UserError(
@@ -77,10 +82,13 @@ def _check_resuming(trials: Trials, folder: Path) -> str:
 def _show_timing(figures: dict[str, Any]) -> None:
     say(f"HACAN's supervised step at batch {figures['batch_size']}:")
     for row in figures["settings"]:
-        rate = f"{row['dialogs_per_second']:9,.1f} dialogs/s"
-        say(f"  {row['sentence_layout']:6} {row['precision']:9} {rate}")
+        rate = row["dialogs_per_second"]
+        shown = f"{rate:9,.1f} dialogs/s" if rate else "does not fit in memory"
+        say(f"  {row['sentence_layout']:6} {row['precision']:9} {shown}")
     flags = " ".join(f"--config.model.{key}={value}" for key, value in figures["best"].items())
     say(f"The fastest settings are {flags}")
     for recipe, schedule in figures["schedules"].items():
-        hours = f"{schedule['estimated_hours']:,.1f}"
-        say(f"With them, the steps of {recipe} on VisDial v1.0 would take about {hours} hours.")
+        if hours := schedule["estimated_hours"]:
+            say(f"With them, {recipe}'s steps on VisDial v1.0 would take about {hours:,.1f} hours.")
+        else:
+            say(f"A whole batch of {recipe} does not fit in memory, so `train` will split it.")

@@ -11,6 +11,8 @@ from hast_jax.data.split import Split
 from hast_jax.data.vocabulary import PAD
 from hast_jax.extraction.photos import PhotoFile
 from hast_jax.models.encoding import Attention
+from hast_jax.models.network import Params
+from hast_jax.models.products import computed_as
 from hast_jax.report.scenery import Scene, scene_of
 from hast_jax.report.sensitivity import Outcome, targets_of
 from hast_jax.training.trained_run import TrainedRun
@@ -60,9 +62,12 @@ def samples(
     dialogs = [d for outcome in worst for d in (split.dialog(outcome.dialog), outcome.probe.dialog)]
     shown = split.variants(indices, dialogs)
     batch = make_batch(shown, range(len(shown)), len(shown), trained.model.dialogs_layout())
-    attend = jax.jit(
-        lambda params: trained.model.apply({"params": params}, batch, method="attention")
-    )
+
+    @jax.jit
+    def attend(params: Params) -> Any:
+        with computed_as(trained.model.settings):
+            return trained.model.apply({"params": params}, batch, method="attention")
+
     maps, words = jax.device_get((attend(trained.params), batch.dialogs.questions.tokens()))
 
     def panel(row: int, scored: int, scores: list[np.ndarray]) -> Panel:

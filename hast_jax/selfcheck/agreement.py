@@ -1,6 +1,7 @@
 """Holds a recipe's scores and gradients on the devices against float32 on one CPU."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,8 +32,10 @@ _LIMITS = {
     "float32": {"scores": 1e-4, "gradients": 1e-3},
     "bfloat16": {"scores": 3e-2, "gradients": 1e-1},
 }
-# The slope of MFB's square root has no bound near zero, so it magnifies any rounding.
-_GRADIENT_LIMITS_WITH_MFB = {"float32": 5e-2, "bfloat16": None}
+# Some gradients magnify rounding, as MFB's square root does near zero. Their limit rises to a
+# multiple of how far they move on the CPU when the weights move by one rounding error.
+_ROUNDING = {"float32": 2**-22, "bfloat16": 2**-8}
+_SHAKES, _MULTIPLE = 3, 10
 # A gradient that nearly cancels is mostly rounding, so it counts as this share of the longest.
 _SHORTEST_SHARE = 0.01
 
@@ -53,8 +56,11 @@ def start_check(trial: Trial, compilers: Compilers) -> Callable[[], list[Row]]:
     }
 
     def rows() -> list[Row]:
-        expected = reference()
-        return [_row(trial, precision, result(), expected) for precision, result in results.items()]
+        expected = reference(trial.params)
+        return [
+            _row(precision, result(), expected, _limits(precision, reference, trial.params))
+            for precision, result in results.items()
+        ]
 
     return rows
 
@@ -91,12 +97,18 @@ def _scores_and_gradients(trial: Trial) -> Callable[[Params, Batch], Any]:
     return compute
 
 
-def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[], Results]:
+def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[Params], Results]:
     batch = stack([stack([make_batch(trial.phase.split, dialogs, len(dialogs), _layout(trial))])])
-    arguments = jax.device_put((trial.params, batch), jax.local_devices(backend="cpu")[0])
+    on_cpu = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
     alone = jax.vmap(_scores_and_gradients(trial), (None, 0), axis_name=parallel.AXIS)
-    compiled = compilers.start(jax.jit(alone).lower(*arguments))
-    return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[0], compiled.result()(*arguments))
+    compiled = compilers.start(jax.jit(alone).lower(*on_cpu((trial.params, batch))))
+
+    def results(params: Params) -> Results:
+        return jax.tree.map(
+            lambda leaf: np.asarray(leaf)[0], compiled.result()(*on_cpu((params, batch)))
+        )
+
+    return results
 
 
 def _on_devices(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[], Results]:
@@ -114,18 +126,31 @@ def _on_devices(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[
     return results
 
 
-def _row(trial: Trial, precision: str, results: Results, expected: Results) -> Row:
+def _limits(
+    precision: str, reference: Callable[[Params], Results], params: Params
+) -> dict[str, float]:
+    rng, limits = np.random.default_rng(0), _LIMITS[precision]
+
+    def shaken(weights: np.ndarray) -> np.ndarray:
+        return weights * (1 + _ROUNDING[precision] * rng.uniform(-1, 1, weights.shape)).astype(
+            np.float32
+        )
+
+    _, still = reference(params)
+    moves = (
+        _relative_error(reference(jax.tree.map(shaken, params))[1], still) for _ in range(_SHAKES)
+    )
+    return limits | {"gradients": max(limits["gradients"], _MULTIPLE * max(moves))}
+
+
+def _row(precision: str, results: Results, expected: Results, limits: dict[str, float]) -> Row:
     # Rounding changes which options reach stage two, so bfloat16 is held to stage one's scores.
     stages = slice(None if precision == "float32" else 1)
     errors = {
         "scores": _relative_error(results[0][stages], expected[0][stages]),
         "gradients": _relative_error(results[1], expected[1]),
     }
-    limits: dict[str, float | None] = dict(_LIMITS[precision])
-    model = trial.settings.model
-    if model.encoder == "mfb" or model.reranker or model.generative:
-        limits["gradients"] = _GRADIENT_LIMITS_WITH_MFB[precision]
-    passed = all(errors[name] < (limit or np.inf) for name, limit in limits.items())
+    passed = all(errors[name] < limit for name, limit in limits.items())
     return {"precision": precision, "errors": errors, "limits": limits, "passed": passed}
 
 

@@ -1,7 +1,7 @@
 """Compiles many steps side by side, since compiling is most of a check's time."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import jax
 
@@ -18,8 +18,7 @@ class Compilers(ThreadPoolExecutor):
         return self._started[-1]
 
     def wait_for_all(self) -> None:
-        for compiling in self._started:
-            compiling.result()
+        wait(self._started)
 
     def __exit__(self, *_: object) -> None:
         """After a failed check, nobody needs the steps that still wait."""

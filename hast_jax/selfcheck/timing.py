@@ -1,5 +1,6 @@
 """Times training steps at the papers' size, and estimates the hours of the papers' schedules."""
 
+import collections
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from hast_jax.console import say
 from hast_jax.models.products import precision_of
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial, Trials
+from hast_jax.training import memory
+from hast_jax.training.schedule import Phase
 
 VISDIAL_TRAIN_DIALOGS = 123_287
 _PHASES = (
@@ -70,22 +73,40 @@ def start_timing(trials: Trials, compilers: Compilers) -> Callable[[], dict[str,
 
 
 def _schedules(phases: list[Trial], rates: Sequence[float]) -> dict[str, Any]:
-    schedules: dict[str, Any] = {}
-    for (recipe, name), trial, rate in zip(_PHASES, phases, rates, strict=True):
-        own = schedules.setdefault(recipe, {"dialogs_per_second": {}, "estimated_hours": 0})
-        own["dialogs_per_second"][name] = rate
-        own["estimated_hours"] += trial.phase.settings.epochs * VISDIAL_TRAIN_DIALOGS / rate / 3600
-    return schedules
+    by_recipe = collections.defaultdict(list)
+    for (recipe, _), trial, rate in zip(_PHASES, phases, rates, strict=True):
+        by_recipe[recipe].append((trial.phase, rate))
+
+    def schedule(timed: list[tuple[Phase, float]]) -> dict[str, Any]:
+        hours = None
+        if all(rate for _, rate in timed):
+            epochs_over_rates = sum(phase.settings.epochs / rate for phase, rate in timed)
+            hours = epochs_over_rates * VISDIAL_TRAIN_DIALOGS / 3600
+        by_phase = {phase.name: rate for phase, rate in timed}
+        return {"dialogs_per_second": by_phase, "estimated_hours": hours}
+
+    return {recipe: schedule(timed) for recipe, timed in by_recipe.items()}
 
 
 def _start(trials: list[Trial], compilers: Compilers) -> Rates:
-    calls = [(trial, trial.first_arguments()) for trial in trials]
-    for trial, arguments in calls:
-        compilers.start(trial.step.lower(*arguments))
+    def start(trial: Trial) -> Callable[[], float]:
+        compiling = compilers.start(trial.step.lower(*trial.first_arguments()))
+
+        def rate() -> float:
+            """Returns the dialogs a second, or 0 if the step does not fit in memory."""
+            needed = memory.needed_bytes(compiling.result)
+            if hosts.highest([needed is None or needed > memory.usable_bytes()])[0]:
+                return 0.0
+            # The state goes to the devices only now, so that one is there at a time.
+            return trial.settings.batch_size / _seconds(trial.step, *trial.first_arguments())
+
+        return rate
+
+    started = list(map(start, trials))
 
     def rates() -> list[float]:
         compilers.wait_for_all()  # The timing must have the machine to itself.
-        return [trial.settings.batch_size / _seconds(trial.step, *own) for trial, own in calls]
+        return [rate() for rate in started]
 
     return rates
 

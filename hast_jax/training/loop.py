@@ -109,6 +109,7 @@ class Trainer:
             lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0), batch),
             done,
             settings.accumulation_steps,
+            min(settings.batch_size, len(phase.split)),
         )
         batches = self._profiled(meter.waiting_for(loaded))
         bar = progress(batches, phase.name, phase.steps, initial=done, unit="step")

@@ -24,20 +24,23 @@ def fitted_batches(
     lower: Callable[[Batch], jax.stages.Lowered],
     done: int,
     parts: int,
+    batch_size: int,
 ) -> Batches:
     """Yields the batches after step `done`, in at least that many parts for each device.
 
     Args:
         batches_after: from a step and a number of parts to the batches after that step.
         lower: from a batch to the step that would run on it.
+        batch_size: the dialogs of a whole batch, over all devices.
     """
     room, shapes_that_fit = usable_bytes(), set[Hashable]()
+    on_device = math.ceil(batch_size / jax.device_count())
     while True:
         for dialogs, batch in batches_after(done, parts):
             shape = jax.tree.structure(batch), *map(np.shape, jax.tree.leaves(batch))
             if shape not in shapes_that_fit:
-                needed, dialogs_in_part = _needed_bytes(lower(batch)), batch.ids.shape[1]
-                wanted = _parts_that_fit(needed, room, parts, dialogs_in_part)
+                needed = needed_bytes(lower(batch).compile)
+                wanted = _parts_that_fit(needed, room, batch.ids.shape[1], on_device)
                 if (agreed := hosts.highest([wanted])[0]) > parts:
                     parts = agreed
                     say(_splitting_note(needed, room, parts))
@@ -59,10 +62,10 @@ def usable_bytes() -> float:
     return max(_USABLE_SHARE_ON_CPU * free / jax.local_device_count(), 1)
 
 
-def _needed_bytes(step: jax.stages.Lowered) -> int | None:
+def needed_bytes(compile_step: Callable[[], jax.stages.Compiled]) -> int | None:
     """Returns None if the compiler finds no room, as a TPU's does for a step that is too large."""
     try:
-        sizes = step.compile().memory_analysis()
+        sizes = compile_step().memory_analysis()
     except RuntimeError as error:
         if is_out_of_memory(error):
             return None
@@ -70,10 +73,10 @@ def _needed_bytes(step: jax.stages.Lowered) -> int | None:
     return sizes.temp_size_in_bytes + sizes.argument_size_in_bytes if sizes else 0
 
 
-def _parts_that_fit(needed: int | None, room: float, parts: int, dialogs_in_part: int) -> int:
-    """A part of one dialog cannot shrink, so it is tried as it is."""
-    factor = 2 if needed is None else math.ceil(needed / room)
-    return parts * min(factor, dialogs_in_part)
+def _parts_that_fit(needed: int | None, room: float, in_part: int, on_device: int) -> int:
+    """Takes the dialogs in a part and on a device. A part of one dialog is tried as it is."""
+    factor = 2 if needed is None else max(math.ceil(needed / room), 1)
+    return math.ceil(on_device / max(in_part // factor, 1))
 
 
 def _splitting_note(needed: int | None, room: float, parts: int) -> str:
