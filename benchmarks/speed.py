@@ -132,6 +132,8 @@ def main() -> None:
     scratch, turns = arguments.scratch, arguments.turns
 
     runtime.ask_for_huge_pages()  # for the starter's processes too
+    # The sides share a GPU, so none may reserve most of its memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     runtime.configure()
     write_random_features(arguments.source_dir, scratch / "features")
     source_dir = arguments.source_dir

@@ -57,7 +57,8 @@ def _check_agreement(
     rows = [{"recipe": recipe, **row} for recipe, check in checks.items() for row in check()]
     for row in rows:
         errors, verdict = row["errors"], "ok" if row["passed"] else "WRONG"
-        figures = f"{errors['scores']:7.1e} {errors['gradients']:10.1e} ({row['limits']['gradients']:.0e})"
+        limit = row["limits"]["gradients"]
+        figures = f"{errors['scores']:7.1e} {errors['gradients']:10.1e} ({limit:.0e})"
         say(f"{row['recipe']:39} {row['precision']:9} {figures}  {verdict}")
     if wrong := [f"{row['recipe']} in {row['precision']}" for row in rows if not row["passed"]]:
         raise UserError(

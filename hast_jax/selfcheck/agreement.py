@@ -35,12 +35,13 @@ _LIMITS = {
 # Some gradients magnify rounding, as MFB's square root does near zero. Their limit rises to a
 # multiple of how far they move on the CPU when the weights move by one rounding error.
 _ROUNDING = {"float32": 2**-22, "bfloat16": 2**-8}
-_SHAKES, _MULTIPLE = 3, 10
+_SHAKES, _MULTIPLE, _DRAWS = 3, 10, 8
 # A gradient that nearly cancels is mostly rounding, so it counts as this share of the longest.
 _SHORTEST_SHARE = 0.01
 
 Row = dict[str, Any]
 Results = tuple[list[np.ndarray], Params]  # the scores after each stage, and the gradients
+Compute = Callable[[Params], Results]
 
 
 def start_check(trial: Trial, compilers: Compilers) -> Callable[[], list[Row]]:
@@ -56,9 +57,10 @@ def start_check(trial: Trial, compilers: Compilers) -> Callable[[], list[Row]]:
     }
 
     def rows() -> list[Row]:
-        expected = reference(trial.params)
+        params = _steadiest(reference, trial.params)
+        expected = reference(params)
         return [
-            _row(precision, result(), expected, _limits(precision, reference, trial.params))
+            _row(precision, result(params), expected, _limits(precision, reference, params))
             for precision, result in results.items()
         ]
 
@@ -97,7 +99,7 @@ def _scores_and_gradients(trial: Trial) -> Callable[[Params, Batch], Any]:
     return compute
 
 
-def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[Params], Results]:
+def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Compute:
     batch = stack([stack([make_batch(trial.phase.split, dialogs, len(dialogs), _layout(trial))])])
     on_cpu = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
     alone = jax.vmap(_scores_and_gradients(trial), (None, 0), axis_name=parallel.AXIS)
@@ -111,36 +113,46 @@ def _on_cpu(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[Par
     return results
 
 
-def _on_devices(trial: Trial, dialogs: range, compilers: Compilers) -> Callable[[], Results]:
+def _on_devices(trial: Trial, dialogs: range, compilers: Compilers) -> Compute:
     loader = Loader(trial.phase.split, len(dialogs), parallel.device_count(), _layout(trial))
-    arguments = parallel.replicate(trial.params), parallel.dealt_out(loader.batch(dialogs))
+    batch = parallel.dealt_out(loader.batch(dialogs))
     mapped = parallel.map_batches(_scores_and_gradients(trial))
-    compiled = compilers.start(mapped.lower(*arguments))
+    compiled = compilers.start(mapped.lower(parallel.replicate(trial.params), batch))
 
-    def results() -> Results:
+    def results(params: Params) -> Results:
         compiled.result()
-        stages, gradients = hosts.gather(mapped(*arguments))
+        stages, gradients = hosts.gather(mapped(parallel.replicate(params), batch))
         scores = [np.concatenate(stage)[: len(dialogs)] for stage in stages]
         return scores, jax.tree.map(lambda leaf: leaf[0], gradients)
 
     return results
 
 
-def _limits(
-    precision: str, reference: Callable[[Params], Results], params: Params
-) -> dict[str, float]:
-    rng, limits = np.random.default_rng(0), _LIMITS[precision]
-
-    def shaken(weights: np.ndarray) -> np.ndarray:
-        return weights * (1 + _ROUNDING[precision] * rng.uniform(-1, 1, weights.shape)).astype(
-            np.float32
-        )
-
-    _, still = reference(params)
-    moves = (
-        _relative_error(reference(jax.tree.map(shaken, params))[1], still) for _ in range(_SHAKES)
+def _shaken(params: Params, share: float, seed: int) -> Params:
+    """Returns the weights, each moved at random by up to that share of itself."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(
+        lambda own: own * (1 + share * rng.uniform(-1, 1, own.shape)).astype(np.float32), params
     )
-    return limits | {"gradients": max(limits["gradients"], _MULTIPLE * max(moves))}
+
+
+def _sensitivity(reference: Compute, params: Params, precision: str) -> float:
+    """Returns how far the gradient moves when the weights move by one rounding error."""
+    _, still = reference(params)
+    shaken = (_shaken(params, _ROUNDING[precision], seed) for seed in range(_SHAKES))
+    return max(_relative_error(reference(own)[1], still) for own in shaken)
+
+
+def _steadiest(reference: Compute, params: Params) -> Params:
+    """Picks among several draws, since one value close to zero can void a gradient's limit."""
+    draws = [_shaken(params, 0.5, seed) for seed in range(_DRAWS)]
+    best = np.argmin([_sensitivity(reference, draw, "float32") for draw in draws])
+    return draws[hosts.highest([int(best)])[0]]
+
+
+def _limits(precision: str, reference: Compute, params: Params) -> dict[str, float]:
+    limits, moved = _LIMITS[precision], _sensitivity(reference, params, precision)
+    return limits | {"gradients": max(limits["gradients"], _MULTIPLE * moved)}
 
 
 def _row(precision: str, results: Results, expected: Results, limits: dict[str, float]) -> Row:
