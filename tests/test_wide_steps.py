@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import hast_jax
 from hast_jax.data.batching import make_batch
 from hast_jax.data.loader import Loader
 from hast_jax.hast.rollouts import rollout_rewards
@@ -18,7 +19,7 @@ from hast_jax.training import parallel
 from hast_jax.training.objectives import Objective, round_losses
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 from tests.game_samples import GameSample
-from tests.samples import KEYS, random_params
+from tests.samples import KEYS, random_params, write_run
 
 GUESSERS = ("hacan", "hred", "lstm")
 MODELS = ("hacan_synergistic", "hciae_hast", "late_fusion", "synergistic_generative", *GUESSERS)
@@ -102,3 +103,21 @@ def test_accelerators_never_wait_for_the_host_and_round_what_a_cpu_rounds(
     assert in_bfloat16
     assert exact
     assert len(in_bfloat16) + len(exact) == len(products)
+
+
+def test_the_commands_give_the_same_answers_in_either_shape(cli, sample, tmp_path):
+    def answers(shape):
+        run = tmp_path / shape
+        write_run(run, sample, "synergistic_generative", step_shape=shape, lstm_layers=1)
+        cli.result("generate", "--workdir", run, "--beam_width", 2, "--output", run / "out")
+        texts = re.findall(r'"text": "(.*?)"', (run / "out" / "answers.json").read_text())
+        talk = hast_jax.load(run).conversation(image_id=60)
+        return (
+            texts,
+            cli.result("evaluate", "--workdir", run)["mrr"],
+            talk.scores("is it red", ["no", "a dog"]),
+        )
+
+    wide, narrow = answers("wide"), answers("narrow")
+    assert wide[0] and wide[:2] == narrow[:2]
+    np.testing.assert_allclose(wide[2], narrow[2], atol=1e-3)

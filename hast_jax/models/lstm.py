@@ -13,6 +13,9 @@ class LstmState(NamedTuple):
     memory: jax.Array
 
 
+States = tuple[LstmState, ...]  # one for each layer
+
+
 def lstm_cell(gates: jax.Array, memory: jax.Array) -> LstmState:
     """One step, from the summed input and recurrent products [..., 4D]."""
     write, keep, candidate, show = jnp.split(gates, 4, axis=-1)

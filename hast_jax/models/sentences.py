@@ -1,25 +1,22 @@
 """The sentence encoder that questions, history rows and candidates share."""
 
-import functools
 from collections.abc import Callable, Mapping
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from hast_jax.data.plan import Array, Plan, aligned
 from hast_jax.data.prefix_levels import PrefixLevels
-from hast_jax.data.prefix_tree import PrefixTree, chunk_width
+from hast_jax.data.prefix_tree import PrefixTree
 from hast_jax.data.sentence_table import SentenceTable
-from hast_jax.data.vocabulary import PAD
-from hast_jax.models.lstm import LstmState, lstm_cell, take_rows
+from hast_jax.models.extending import extend_in_chunks, extend_in_step
+from hast_jax.models.lstm import LstmState, States, lstm_cell, take_rows
 from hast_jax.models.products import Dense, matmul
 from hast_jax.models.table_lstm import Weights, table_lstm
 from hast_jax.models.tree_lstm import tree_lstm
 from hast_jax.step_shape import is_wide
 
-States = tuple[LstmState, ...]  # one for each layer
 Cell = Callable[[LstmState, jax.Array], LstmState]
 
 
@@ -163,47 +160,12 @@ class SentenceEncoder(nn.Module):
         starts = jax.tree.map(
             lambda part: jnp.broadcast_to(part, shape).reshape(-1, shape[-1]), states
         )
-        read = self._extend_in_step if is_wide() else self._extend_in_chunks
-        ends = read(starts, tokens.reshape(-1, tokens.shape[-1]), embeddings)
+        tokens = tokens.reshape(-1, tokens.shape[-1])
+        if is_wide():
+            ends = extend_in_step(self._in_step, starts, tokens, embeddings)
+        else:
+            ends = extend_in_chunks(self.reader(), starts, tokens, embeddings)
         return jax.tree.map(lambda rows: rows.reshape(shape), ends)
-
-    def _extend_in_step(self, starts: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        lengths = (tokens != PAD).sum(-1)
-        is_last = (jnp.arange(1, 1 + tokens.shape[1])[:, None] == lengths)[..., None]
-
-        def last(start: jax.Array, after_each: jax.Array) -> jax.Array:
-            return jnp.where(
-                lengths[:, None] > 0, jnp.sum(after_each, axis=0, where=is_last), start
-            )
-
-        return jax.tree.map(last, starts, self._in_step(take_rows(embeddings, tokens.T), starts))
-
-    def _extend_in_chunks(self, starts: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        """Sentences go in chunks of like length, each only as far as its longest."""
-        read = self.reader()
-        order = jnp.argsort((tokens != PAD).sum(-1), descending=True)
-        width = chunk_width(len(order))
-        chunks = jnp.pad(order, (0, -len(order) % width), mode="edge").reshape(-1, width)
-
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def read_word(states: States, word: tuple[jax.Array, jax.Array]) -> tuple[States, None]:
-            inputs, present = word
-
-            def stepped() -> States:
-                keep = functools.partial(jnp.where, present[:, None])
-                return jax.tree.map(keep, read(states, inputs), states)
-
-            return lax.cond(present[0], stepped, lambda: states), None
-
-        # Recomputed for the gradient too: the states at every word would take gigabytes.
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def read_chunk(chunk: tuple[States, jax.Array]) -> States:
-            states, words = chunk
-            return lax.scan(read_word, states, (take_rows(embeddings, words.T), words.T != PAD))[0]
-
-        in_chunks = jax.tree.map(lambda rows: take_rows(rows, chunks), starts)
-        ends, place = lax.map(read_chunk, (in_chunks, tokens[chunks])), jnp.argsort(order)
-        return jax.tree.map(lambda rows: take_rows(rows.reshape(-1, self.hidden_size), place), ends)
 
 
 def _after_root(*rows: jax.Array) -> jax.Array:
