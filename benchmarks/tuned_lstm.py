@@ -36,4 +36,5 @@ class DistinctLstm(torch.nn.Module):
         lengths = longest_first[:, 0].cpu()
         packed = pack_padded_sequence(longest_first[:, 1:], lengths, batch_first=True)
         _, (hidden, _) = self.lstm(type(packed)(self.embed(packed.data), packed.batch_sizes))
-        return hidden[-1].flip(0)
+        # Under autocast cuDNN gives float16, which the decoder cannot put into its float32 zeros.
+        return hidden[-1].flip(0).float()
