@@ -21,6 +21,7 @@ def little_data(monkeypatch):
 
 def test_it_passes_on_four_devices():
     result = result_of(start(*QUICK, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
+    assert next(iter(result)) == "passed" and result["passed"] is True
     assert (result["devices"], result["resume"]) == ("4 x cpu", "passed")
     exact, rounded, *in_dense = result["agreement"]
     assert [row["recipe"] for row in in_dense] == ["hciae_hast model.sentence_layout=dense"] * 2

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, Compilers() as compilers:
         trials = Trials(Path(folder))
         measure = None if arguments.no_timing else timing.start_timing(trials, compilers)
-        result: dict[str, Any] = {"devices": devices, "jax": jax.__version__}
+        result: dict[str, Any] = {"passed": True, "devices": devices, "jax": jax.__version__}
         result["agreement"] = _check_agreement(trials, chosen, compilers)
         result["resume"] = _check_resuming(trials, Path(folder))
         if measure:
