@@ -3,9 +3,12 @@
 import logging
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 _HUGE_PAGE_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_CUDA_PLUGINS = ("jax_cuda13_plugin", "jax_cuda12_plugin")
+_TRITON_FLAG = "xla_gpu_enable_triton_gemm"
 
 
 def ask_for_huge_pages() -> bool:
@@ -36,8 +39,21 @@ def reserve_standard_output() -> None:
     os.dup2(2, 1)
 
 
+def leave_products_to_cublas() -> None:
+    """Spares a GPU minutes of compiling, unless the user has set the flag.
+
+    XLA would build and time many Triton kernels for each shape of product, and wide steps have
+    many shapes. It takes the environment, since `pmap` has no `compiler_options`.
+    """
+    flags = os.environ.get("XLA_FLAGS", "").strip()
+    names_a_file = flags and not flags.startswith("-")
+    if any(map(find_spec, _CUDA_PLUGINS)) and _TRITON_FLAG not in flags and not names_a_file:
+        os.environ["XLA_FLAGS"] = f"{flags} --{_TRITON_FLAG}=false".lstrip()
+
+
 def configure() -> None:
-    """Quiet libraries, and compiled steps kept between runs."""
+    """Quiet libraries, and steps that compile sooner and are kept between runs."""
+    leave_products_to_cublas()
     from jax import config  # Not at the top: the restart must come before this slow import.
 
     from hast_jax.storage import cache_folder
