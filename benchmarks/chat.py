@@ -10,11 +10,11 @@ import tempfile
 import time
 
 import hast_jax
-from hast_jax import runtime
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.models.building import build_model
+from hast_jax.core import runtime
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.runs.run_folder import RunFolder
 from hast_jax.training.initialization import initial_params
-from hast_jax.training.run_folder import RunFolder
 from hast_jax.training.run_plan import plan_run
 
 CONFIGS = ["hacan_hast", "hciae_hast", "late_fusion", "synergistic", "synergistic_generative"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from etils import epath
 
-from hast_jax.training.metrics_log import read_log
+from hast_jax.runs.metrics_log import read_log
 
 
 def timed(*arguments: object, until: str = "") -> dict[str, float]:

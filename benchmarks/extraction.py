@@ -17,10 +17,10 @@ import h5py
 import numpy as np
 
 from benchmarks.worker import Worker
-from hast_jax import runtime
-from hast_jax.console import say
+from hast_jax.core import runtime
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 from hast_jax.extraction.backbones import BACKBONES
-from hast_jax.files import local_path
 
 Rates = dict[str, dict[int, float]]
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.worker import serve
-from hast_jax import runtime
+from hast_jax.core import runtime
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.output import PartialOutput
 from hast_jax.extraction.photos import open_photos

@@ -10,11 +10,11 @@ from typing import Any
 from benchmarks.commands import data_flags, timed
 from benchmarks.full_size_files import write_guesswhat, write_visdial
 from benchmarks.ours import load_splits
-from hast_jax import runtime
-from hast_jax.commands.config_flags import load_settings
+from hast_jax.core import runtime
+from hast_jax.core.files import local_path
 from hast_jax.data.loader import Loader
-from hast_jax.files import local_path
-from hast_jax.models.building import build_model
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
 
 
 def input_rate(flags: list[str], hast: bool, steps: int = 300) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.inputs import REGIONS, WIDTH
-from hast_jax.data.random_dialogs import random_sentences, write_dialogs, write_features
+from hast_jax.data.synthetic.random_dialogs import random_sentences, write_dialogs, write_features
 from hast_jax.tfds_builders.guesswhat_files import ANSWERS
 
 DIALOGS = {"train": 123_287, "val": 2064}

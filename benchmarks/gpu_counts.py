@@ -18,14 +18,13 @@ import numpy as np
 from jax.experimental import topologies
 
 from benchmarks.program_counts import count_flop, count_launches
-from hast_jax import runtime
 from hast_jax.commands.selfcheck import RECIPES
-from hast_jax.console import say
+from hast_jax.core import parallel, runtime
+from hast_jax.core.console import say
 from hast_jax.data.loader import Loader
 from hast_jax.evaluation.predictor import GENERATIVE_DIALOGS
-from hast_jax.models.products import computed_as
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.selfcheck.trials import Trial, Trials
-from hast_jax.training import parallel
 
 ON_A_GPU = {"sentence_layout": "tree", "step_shape": "wide", "precision": "bfloat16"}
 # The estimate adds a fixed time for each launch to the time of the matrix products.

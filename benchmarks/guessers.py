@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.full_size_files import write_guesswhat
 from benchmarks.inputs import REGIONS, WIDTH
-from hast_jax.data.random_dialogs import write_features
+from hast_jax.data.synthetic.random_dialogs import write_features
 
 GAMES = {"train": 320, "valid": 32, "test": 2000}
 HRED, LSTM = ["guesswhat_hred_hast"], ["guesswhat_hred_hast", "--config.model.encoder=lstm"]

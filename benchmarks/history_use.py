@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax import runtime
-from hast_jax.evaluation.metrics import Tally, rank_tallies
-from hast_jax.files import read_json, write_json
+from hast_jax.core import runtime
+from hast_jax.core.files import read_json, write_json
 from hast_jax.report.sensitivity import probe_tallies, run_probes, true_ranks
-from hast_jax.training.trained_run import TrainedRun
+from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.visdial.metrics import Tally, rank_tallies
 
 PROBED_DIALOGS = 500
 KINDS = ("withheld", "tampered")

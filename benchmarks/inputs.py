@@ -5,9 +5,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from hast_jax.data.sources import dialog_files
 from hast_jax.data.split import Split
-from hast_jax.data.vocabulary import END, PAD
+from hast_jax.text.tokenizer import END, PAD
+from hast_jax.tfds_builders.source_folder import dialog_files
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 REGIONS, WIDTH = 36, 2048

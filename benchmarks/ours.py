@@ -7,20 +7,19 @@ from collections.abc import Callable
 import jax
 
 from benchmarks.worker import for_a_second, serve
-from hast_jax import runtime
-from hast_jax.commands.config_flags import load_settings
+from hast_jax.core import parallel, runtime
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split, training_splits, training_vocabulary
-from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.models.building import build_model
-from hast_jax.settings import Settings
-from hast_jax.training import parallel
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.recipes.settings import Settings
+from hast_jax.text.tokenizer import Vocabulary
 from hast_jax.training.initialization import initial_params
 from hast_jax.training.loop import phase_batches
-from hast_jax.training.schedule import plan_phases
+from hast_jax.training.phases import plan_phases
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
 

@@ -12,8 +12,8 @@ from benchmarks.commands import data_flags
 from benchmarks.result_tables import tables
 from benchmarks.trial_runs import run_all
 from benchmarks.trials import TRIALS
-from hast_jax.console import say
-from hast_jax.files import local_path, write_text
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path, write_text
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 

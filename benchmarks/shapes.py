@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from benchmarks.ours import load_splits
-from hast_jax import runtime
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.models.building import build_model
+from hast_jax.core import runtime
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
 from hast_jax.training.loop import phase_batches
-from hast_jax.training.schedule import plan_phases
+from hast_jax.training.phases import plan_phases
 
 
 def main() -> None:

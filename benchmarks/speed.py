@@ -19,11 +19,11 @@ from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.inputs import write_random_features, write_starter_dialogs
 from benchmarks.ours import load_splits
 from benchmarks.worker import Worker
-from hast_jax import runtime
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.console import say
-from hast_jax.data.sources import dialog_files
-from hast_jax.files import local_path, read_json
+from hast_jax.core import runtime
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path, read_json
+from hast_jax.recipes.loading import load_settings
+from hast_jax.tfds_builders.source_folder import dialog_files
 
 CONFIG = "hacan_hast"
 FORMS = ("starter", "tuned")

@@ -12,10 +12,10 @@ from pathlib import Path
 from etils import epath
 
 from benchmarks.trials import Trial
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.console import say
-from hast_jax.files import read_json, write_json
-from hast_jax.training.metrics_log import read_log
+from hast_jax.core.console import say
+from hast_jax.core.files import read_json, write_json
+from hast_jax.recipes.loading import load_settings
+from hast_jax.runs.metrics_log import read_log
 
 PROBES_FILE = "history_use.json"
 

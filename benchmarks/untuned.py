@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.inputs import REGIONS, WIDTH
 from benchmarks.untuned_files import write_variant
-from hast_jax.console import say
-from hast_jax.files import local_path
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 
 RECIPES = {
     "hacan_hast": (),

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax.data.random_dialogs import write_features
-from hast_jax.data.sources import dialog_files
-from hast_jax.files import read_json, write_json
+from hast_jax.core.files import read_json, write_json
+from hast_jax.data.synthetic.random_dialogs import write_features
+from hast_jax.tfds_builders.source_folder import dialog_files
 
 
 def write_variant(

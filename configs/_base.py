@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from hast_jax.settings import PHASES
+from hast_jax.recipes.settings import PHASES
 
 
 def defaults() -> ConfigDict:

@@ -13,13 +13,13 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hast_jax.interactive.model import Model
+    from hast_jax.api.model import Model
 
 
 def load(
     workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
 ) -> Model:
     """Loads a run's model, by default the one that scored best on val; see `docs/api.md`."""
-    from hast_jax.interactive.model import Model  # Late, so that `--help` starts without JAX.
+    from hast_jax.api.model import Model  # Late, so that `--help` starts without JAX.
 
     return Model(workdir, phase, checkpoint, **data)

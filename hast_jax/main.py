@@ -8,9 +8,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from hast_jax import runtime, streams
-from hast_jax.bucket_errors import reaching_buckets
 from hast_jax.commands import flags
+from hast_jax.core import runtime, streams
+from hast_jax.core.bucket_errors import reaching_buckets
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
 
 WITHOUT_JAX = ("score", "compare")
@@ -58,9 +58,9 @@ def _run(arguments: argparse.Namespace) -> None:
     if getattr(arguments, "distributed", False):
         runtime.reserve_standard_output()
         place = arguments.coordinator, arguments.num_processes, arguments.process_id
-        importlib.import_module("hast_jax.hosts").join(*place)
+        importlib.import_module("hast_jax.core.hosts").join(*place)
     elif arguments.command not in WITHOUT_DEVICES:
-        importlib.import_module("hast_jax.accelerators").require_requested()
+        importlib.import_module("hast_jax.core.accelerators").require_requested()
     less_memory = _LESS_MEMORY.get(arguments.command, "Close other programs.")
     with fitting_in_memory(less_memory), reaching_buckets():
         result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)

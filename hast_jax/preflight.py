@@ -10,23 +10,23 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hast_jax import runtime, streams
-from hast_jax.bucket_errors import reaching_buckets
 from hast_jax.commands import flags
-from hast_jax.commands.config_flags import load_settings
+from hast_jax.core import runtime, streams
+from hast_jax.core.bucket_errors import reaching_buckets
+from hast_jax.core.files import in_bucket, local_path
+from hast_jax.core.storage import stored_path
 from hast_jax.data import catalogue, stored_glove
 from hast_jax.data.catalogue import Origins, data_folder
 from hast_jax.data.finding import dialog_builder
 from hast_jax.data.preparation import settled, training_names
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket, local_path
-from hast_jax.settings import DataSettings
-from hast_jax.storage import stored_path
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.settings import DataSettings
+from hast_jax.runs.model_choice import choose
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_record import RunRecord
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.training.initialization import require_same_model
-from hast_jax.training.model_choice import choose
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.run_record import RunRecord
 
 _PREPARE = "Run `hast-jax prepare` with the same settings and the source folder first."
 

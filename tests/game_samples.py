@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import training_splits, training_vocabulary
-from hast_jax.models.building import build_model
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.tasks.visdial.batching import make_batch
 from tests.samples import TINY, regions_of, sentences, write_features
 
 ANSWERS = ["Yes", "No", "N/A"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax import hosts
+from hast_jax.core import hosts
 
 if sys.argv[3:]:
     hosts.join(sys.argv[3], 2, int(sys.argv[4]))

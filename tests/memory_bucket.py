@@ -19,5 +19,5 @@ class Bucket(MemoryFileSystem):
 def mount_bucket(monkeypatch):
     bucket = Bucket()
     monkeypatch.setattr(type(backend.fsspec_backend), "_get_filesystem", lambda *_: bucket)
-    monkeypatch.setattr("hast_jax.storage.find_spec", lambda name: True)
+    monkeypatch.setattr("hast_jax.core.storage.find_spec", lambda name: True)
     return bucket

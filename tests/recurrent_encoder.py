@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.data.vocabulary import PAD
-from hast_jax.models.encoding import Encoding
+from hast_jax.models.encoders.base import Encoding
+from hast_jax.text.tokenizer import PAD
 from tests.reference.encoders import Encoded
 from tests.reference.layers import linear
 

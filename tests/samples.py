@@ -7,16 +7,16 @@ import h5py
 import jax
 import numpy as np
 
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split
-from hast_jax.data.vocabulary import UNKNOWN, Vocabulary
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.models.building import build_model
-from hast_jax.training.objectives import StepKeys
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.run_record import RunRecord
+from hast_jax.objectives.terms import StepKeys
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_record import RunRecord
+from hast_jax.tasks.visdial.batching import make_batch
+from hast_jax.text.tokenizer import UNKNOWN, Vocabulary
 from tests.reference import Dialog, Round
 from tests.reference.model import Literal
 

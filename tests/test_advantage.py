@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hast_jax.hast.advantage import adverse_answers, history_advantage
-from hast_jax.training.objectives import n_pair_loss, soft_label_loss
+from hast_jax.objectives.terms import n_pair_loss, soft_label_loss
 from tests.reference import training as reference
 
 SCORES = jnp.log(jnp.array([0.1, 0.4, 0.2, 0.3, 0.0]))

@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hast_jax.models.attention import (
+from hast_jax.models.layers.attention import (
     AdditiveAttention,
     ElementwiseAttention,
     Memory,
     masked_softmax,
 )
-from hast_jax.models.co_attention import HistoryGate
-from hast_jax.models.mfb import Mfb, MfbAttention
+from hast_jax.models.layers.co_attention import HistoryGate
+from hast_jax.models.layers.mfb import Mfb, MfbAttention
 from tests.reference import layers as reference
 from tests.samples import random_params
 

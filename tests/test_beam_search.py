@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hast_jax.data.vocabulary import END, START
-from hast_jax.models.beam_search import beam_search
+from hast_jax.models.heads.beam_search import beam_search
+from hast_jax.text.tokenizer import END, START
 from tests.reference.model import Literal
 
 WORDS = 4, 5, 6

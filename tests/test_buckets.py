@@ -11,10 +11,10 @@ import pytest
 from gcsfs.retry import validate_response
 from google.auth.exceptions import RefreshError
 
-from hast_jax.bucket_errors import reaching_buckets
+from hast_jax.core.bucket_errors import reaching_buckets
+from hast_jax.core.storage import stored_path
 from hast_jax.errors import UserError
-from hast_jax.storage import stored_path
-from hast_jax.training.metrics_log import MetricsLog
+from hast_jax.runs.metrics_log import MetricsLog
 from tests.command_line import contents, start
 from tests.memory_bucket import mount_bucket
 
@@ -45,7 +45,7 @@ def test_prepared_data_reaches_another_machine(cli, bucket, source_copy, tmp_pat
 
 
 def test_the_log_continues_after_its_checkpoint(bucket, monkeypatch):
-    monkeypatch.setattr("hast_jax.training.metrics_log.SummaryWriter", mock.MagicMock())
+    monkeypatch.setattr("hast_jax.runs.metrics_log.SummaryWriter", mock.MagicMock())
     for first, steps in ((0, [1, 2, 3]), (2, [3, 4])):
         log = MetricsLog(stored_path("gs://b/run"), first, generated=False)
         for step in steps:

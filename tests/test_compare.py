@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hast_jax.evaluation.comparison import compare
-from hast_jax.evaluation.metrics import Tally
+from hast_jax.tasks.visdial.metrics import Tally
 from tests.game_samples import TRAIN, write_lines
 from tests.samples import dialog_file, write_json
 

@@ -56,7 +56,7 @@ def test_it_answers_from_the_training_answers_and_keeps_their_vectors(hacan, dat
     np.testing.assert_allclose([a[1:] for a in answers], [a[1:] for a in expected], atol=1e-5)
     assert talk.history == [("is it red", expected[0].text)]
 
-    monkeypatch.delattr("hast_jax.interactive.answer_pool.AnswerEncoder")
+    monkeypatch.delattr("hast_jax.api.answer_pool.AnswerEncoder")
     np.testing.assert_array_equal(
         hast_jax.load(hacan.run.path).answers.vectors, hacan.answers.vectors
     )

@@ -5,11 +5,11 @@ import jax
 import numpy as np
 import pytest
 
+from hast_jax.core import parallel
 from hast_jax.data import loader as loading
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.settings import flatten
-from hast_jax.training import parallel
-from hast_jax.training.objectives import Objective
+from hast_jax.objectives.terms import Objective
+from hast_jax.recipes.settings import flatten
 from hast_jax.training.steps import mean_gradients
 from tests.command_line import free_address, start
 from tests.samples import Sample

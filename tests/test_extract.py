@@ -12,13 +12,13 @@ import h5py
 import numpy as np
 import pytest
 
-from hast_jax.data.sources import split_label
+from hast_jax.core.parallel import device_count
 from hast_jax.extraction import output, pipeline
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.photos import read_photo
 from hast_jax.main import main
 from hast_jax.tfds_builders.feature_h5 import H5File
-from hast_jax.training.parallel import device_count
+from hast_jax.tfds_builders.source_folder import split_label
 from tests.test_extract_backbones import write_dinov2, write_vgg
 from tests.test_extract_photos import write_photos
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.data.sources import split_label
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_h5 import H5File
+from hast_jax.tfds_builders.source_folder import split_label
 from tests.samples import write_h5
 
 

@@ -2,9 +2,9 @@ import zipfile
 
 import pytest
 
-from hast_jax.data.glove import read_glove
-from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.errors import UserError
+from hast_jax.text.glove import read_glove
+from hast_jax.text.tokenizer import Vocabulary
 
 VOCABULARY = Vocabulary.from_counts({"dog": 3, "unk": 2, "café": 1}, 1)
 LINES = "dog 1 2\ncat 3 4\ndog house 5 6\ncafé -1e-1 0\nunk 7 8\n"

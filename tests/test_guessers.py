@@ -8,8 +8,8 @@ import pytest
 
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.hast.rollouts import Applied, rollout_rewards
-from hast_jax.settings import flatten
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.objectives.terms import Objective, round_losses
+from hast_jax.recipes.settings import flatten
 from tests.game_samples import ROUNDS, GameSample
 from tests.reference import guessers as reference
 from tests.reference.training import n_pair_loss

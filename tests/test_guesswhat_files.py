@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.data.games import write_split
+from hast_jax.data.synthetic.games import write_split
 from hast_jax.errors import UserError
+from hast_jax.text.words import tokenize_game_question
 from hast_jax.tfds_builders.guesswhat_files import read_games, spatial_features
-from hast_jax.tfds_builders.text import tokenize_game_question
 from tests.game_samples import TRAIN, game, in_picture_schema, write_lines
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.rollouts import MAX_LANES, Applied, rollout_rewards
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.objectives.terms import Objective, round_losses
 from tests.recurrent_encoder import RecurrentEncoder
 from tests.reference import training as reference
 from tests.reference.model import Literal

@@ -11,7 +11,7 @@ from unittest import mock
 import jax
 import pytest
 
-from hast_jax import hosts
+from hast_jax.core import hosts
 from hast_jax.errors import UserError
 from tests.command_line import free_address, start
 

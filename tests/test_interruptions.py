@@ -11,10 +11,10 @@ import chex
 import numpy as np
 import pytest
 
+from hast_jax.core.storage import locked
 from hast_jax.errors import UserError
-from hast_jax.storage import locked
+from hast_jax.runs.run_folder import RunFolder
 from hast_jax.training.meter import Meter
-from hast_jax.training.run_folder import RunFolder
 from tests.command_line import contents, free_address, result_of, start, training
 from tests.test_training import log_of, weights_of
 

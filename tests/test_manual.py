@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from hast_jax.commands import flags
-from hast_jax.commands.config_flags import load_settings
+from hast_jax.recipes.loading import load_settings
 
 RECORDER = """hast-jax() { printf '%q ' "$@"; echo; }\n"""
 

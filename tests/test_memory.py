@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from etils import epath
 
+from hast_jax.runs.metrics_log import read_log
 from hast_jax.training import memory
-from hast_jax.training.metrics_log import read_log
 from tests.command_line import training
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import hast_jax
 from hast_jax.errors import UserError
-from hast_jax.training.model_choice import choose, keep_if_best
-from hast_jax.training.run_folder import RunFolder
+from hast_jax.runs.model_choice import choose, keep_if_best
+from hast_jax.runs.run_folder import RunFolder
 from tests.command_line import training
 from tests.samples import IMAGE_IDS, dialog_file, write_features, write_json
 from tests.test_training import log_of, weights_of

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.batch import Regions
-from hast_jax.data.prefix_tree import build_tree
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.models.building import build_model
-from hast_jax.settings import flatten
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.models.text.lstm.prefix_tree import build_tree
+from hast_jax.objectives.terms import Objective, round_losses
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.recipes.settings import flatten
 from tests.reference.model import Literal
 from tests.samples import KEYS
 
@@ -55,7 +55,7 @@ def hacan(sample):
 
 @pytest.mark.parametrize(("config", "changes"), VARIANTS.values(), ids=VARIANTS)
 def test_scores_follow_the_papers(sample, config, changes, monkeypatch):
-    monkeypatch.setattr("hast_jax.models.generator.NODES_PER_CHUNK", 100)
+    monkeypatch.setattr("hast_jax.models.heads.generator.NODES_PER_CHUNK", 100)
     model = sample.model(config, **changes)
     params, batch = sample.params(model), sample.batch(model, range(4), size=5)
     batch = batch.padded(jax.tree.map(lambda size: size + 1, batch.sizes()))

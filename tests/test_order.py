@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import hast_jax
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.runs.trained_run import DataChoice, TrainedRun
 from hast_jax.tfds_builders.visdial_files import read_dialogs
-from hast_jax.training.trained_run import DataChoice, TrainedRun
 from tests.command_line import training
 from tests.game_samples import write_lines
 from tests.samples import IMAGE_IDS, as_text, dialog_file, write_features, write_json, write_run

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hast_jax.errors import UserError
-from hast_jax.evaluation.submissions import submission_records
+from hast_jax.tasks.visdial.submissions import submission_records
+from hast_jax.text.words import text_hashes
 from hast_jax.tfds_builders.candidate_lists import candidate_lists
-from hast_jax.tfds_builders.text import text_hashes
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 from tests.command_line import training
 from tests.game_samples import write_lines

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from hast_jax import settings
-from hast_jax.models import building
+from hast_jax.recipes import settings
 from tests.command_line import training
 from tests.reference import Dialog, Round
 from tests.reference import training as reference

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.products import computed_as, matmul
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.models.layers.arithmetic import computed_as, matmul
+from hast_jax.objectives.terms import Objective, round_losses
 from tests.samples import KEYS
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hast_jax.data.plan import ROOT
-from hast_jax.data.prefix_levels import build_levels
-from hast_jax.data.prefix_tree import TreeSizes, build_tree
-from hast_jax.data.sentence_table import build_table
+from hast_jax.models.text.lstm.plan import ROOT
+from hast_jax.models.text.lstm.prefix_levels import build_levels
+from hast_jax.models.text.lstm.prefix_tree import TreeSizes, build_tree
+from hast_jax.models.text.lstm.sentence_table import build_table
 
 sentence_lists = st.lists(st.lists(st.integers(1, 4), max_size=6), min_size=1, max_size=30)
 widths = st.integers(1, 9)

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from hast_jax import preflight
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.data.glove import read_glove
-from hast_jax.data.vocabulary import Vocabulary
 from hast_jax.errors import UserError
-from hast_jax.training.run_folder import RunFolder
+from hast_jax.recipes.loading import load_settings
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.text.glove import read_glove
+from hast_jax.text.tokenizer import Vocabulary
 from hast_jax.training.run_plan import plan_run
 from tests.memory_bucket import mount_bucket
 from tests.samples import IMAGE_IDS, TINY, write_features
@@ -32,7 +32,7 @@ def move_to(tmp_path, monkeypatch, bucket):
     bucket.mkdir("gs://b")
     # Orbax would ask the real service what kind of bucket this is.
     monkeypatch.setattr(
-        "hast_jax.training.checkpoints.saved_steps",
+        "hast_jax.runs.checkpoints.saved_steps",
         lambda folder: [int(path.name) for path in folder.iterdir()] if folder.exists() else [],
     )
 

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from hast_jax.commands.config_flags import load_settings
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import training_splits, training_vocabulary
 from hast_jax.errors import UserError
+from hast_jax.recipes.loading import load_settings
 from hast_jax.tfds_builders import origins
 from hast_jax.tfds_builders.feature_h5 import H5File
 from tests.samples import IMAGE_IDS, dialog_file, regions_of, write_features, write_json

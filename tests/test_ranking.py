@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.evaluation.metrics import dialog_metrics, ndcg
-from hast_jax.evaluation.ranking import all_ranks
+from hast_jax.core.ranking import all_ranks
+from hast_jax.tasks.visdial.metrics import dialog_metrics, ndcg
 from hast_jax.tfds_builders.visdial_files import Dialog
 from tests.reference import training as reference
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hast_jax.evaluation.ranking import all_ranks
-from hast_jax.models.reranker import merged_scores, training_set
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.core.ranking import all_ranks
+from hast_jax.models.heads.reranker import merged_scores, training_set
+from hast_jax.objectives.terms import Objective, round_losses
 from tests.reference import training as reference
 from tests.reference.layers import softmax
 from tests.reference.model import Literal

@@ -7,10 +7,10 @@ import pytest
 from benchmarks import history_use, result_tables, trial_runs
 from benchmarks.results import PAGE, with_tables
 from benchmarks.trials import TRIALS, Trial
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.files import write_json
-from hast_jax.settings import flatten
-from hast_jax.training.trained_run import TrainedRun
+from hast_jax.core.files import write_json
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.settings import flatten
+from hast_jax.runs.trained_run import TrainedRun
 
 SETTINGS = {name: load_settings(*trial.arguments()) for name, trial in TRIALS.items()}
 

@@ -2,12 +2,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from hast_jax.models import sentences
-from hast_jax.models.table_lstm import table_lstm
+from hast_jax.models.text.lstm.table_lstm import table_lstm
+from hast_jax.runs.checkpoints import Checkpoints
 from hast_jax.selfcheck import agreement, timing, trials
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.training import memory
-from hast_jax.training.checkpoints import Checkpoints
 from tests.command_line import result_of, start
 
 QUICK = "selfcheck", "--recipe", "hciae_hast", "--no_timing"

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from hast_jax.data.prefix_levels import build_levels
-from hast_jax.data.prefix_tree import build_tree
-from hast_jax.data.sentence_table import build_table
-from hast_jax.models.sentences import SentenceEncoder, last_states
+from hast_jax.models.text.lstm.prefix_levels import build_levels
+from hast_jax.models.text.lstm.prefix_tree import build_tree
+from hast_jax.models.text.lstm.reader import SentenceEncoder, last_states
+from hast_jax.models.text.lstm.sentence_table import build_table
 from hast_jax.step_shape import shaped
 from tests.samples import random_params
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from hast_jax.commands.config_flags import load_settings
 from hast_jax.errors import UserError
-from hast_jax.settings import flatten
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.settings import flatten
 
 ROOT = Path(__file__).parents[1]
 

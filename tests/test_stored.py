@@ -12,10 +12,10 @@ import chex
 import pytest
 
 import hast_jax
-from hast_jax.settings import flatten
+from hast_jax.recipes.settings import flatten
+from hast_jax.runs import migrations
+from hast_jax.runs.run_folder import RunFolder
 from hast_jax.tfds_builders.visdial_files import read_dialogs
-from hast_jax.training import migrations
-from hast_jax.training.run_folder import RunFolder
 from tests.command_line import contents
 from tests.game_samples import write_lines
 from tests.samples import write_json

@@ -1,7 +1,7 @@
 import pytest
 
-from hast_jax.data.vocabulary import SPECIAL_WORDS, UNKNOWN, Vocabulary
-from hast_jax.tfds_builders.text import tokenize, tokenize_question
+from hast_jax.text.tokenizer import SPECIAL_WORDS, UNKNOWN, Vocabulary
+from hast_jax.text.words import tokenize, tokenize_question
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import chex
 import numpy as np
 import pytest
 
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.training.meter import Meter
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.trained_run import TrainedRun
 from tests.command_line import contents, training
 from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_json
 

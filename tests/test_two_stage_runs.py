@@ -8,8 +8,8 @@ import pytest
 
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.main import main
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.trained_run import TrainedRun
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.trained_run import TrainedRun
 from tests.command_line import training
 from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_json, write_run
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import hast_jax
-from hast_jax.commands.config_flags import load_settings
+from hast_jax.core.storage import stored_path
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.results_folder import ResultsFolder
-from hast_jax.storage import stored_path
-from hast_jax.training import checkpoints
-from hast_jax.training.run_folder import RunFolder
+from hast_jax.recipes.loading import load_settings
+from hast_jax.runs import checkpoints
+from hast_jax.runs.run_folder import RunFolder
 from tests.command_line import contents, training
 from tests.samples import regions_of, write_run
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import hast_jax
-from hast_jax.data.batching import make_batch
+from hast_jax.core import parallel
 from hast_jax.data.loader import Loader
 from hast_jax.hast.rollouts import rollout_rewards
-from hast_jax.models.products import computed_as
+from hast_jax.models.layers.arithmetic import computed_as
+from hast_jax.objectives.terms import Objective, round_losses
 from hast_jax.step_shape import shaped
-from hast_jax.training import parallel
-from hast_jax.training.objectives import Objective, round_losses
+from hast_jax.tasks.visdial.batching import make_batch
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 from tests.game_samples import GameSample
 from tests.samples import KEYS, random_params, write_run

@@ -16,9 +16,9 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 from tensorflow_datasets.core.writer import ExampleWriter
 
+from hast_jax.core.files import in_bucket, local_path
+from hast_jax.core.storage import cache_folder, copy_files, locked, stored_path
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket, local_path
-from hast_jax.storage import cache_folder, copy_files, locked, stored_path
 from hast_jax.tfds_builders.origins import Origin
 
 _LAST_FILE = "dataset_info.json"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hast_jax.console import progress
+from hast_jax.core.console import progress
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.text import TokenizedPool, normalized
+from hast_jax.text.words import TokenizedPool, normalized
 
 OPTIONS, PLAUSIBLE, POPULAR = 100, 50, 30
 # Similar questions are sought among this many rounds, which keeps the search linear.

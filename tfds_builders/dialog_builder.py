@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hast_jax.text.words import TokenizedPool, normalized
 from hast_jax.tfds_builders.base import SourceBuilder, flattened
 from hast_jax.tfds_builders.records import NONE
-from hast_jax.tfds_builders.text import TokenizedPool, normalized
 
 DIALOGS_PER_SHARD = 20_000
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax import limits
+from hast_jax.core import limits
 from hast_jax.errors import UserError
 
 

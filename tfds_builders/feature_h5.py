@@ -9,8 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from hast_jax.core.files import cut_off, require_file
 from hast_jax.errors import UserError
-from hast_jax.files import cut_off, require_file
 from hast_jax.tfds_builders.feature_files import (
     FeatureFile,
     Image,

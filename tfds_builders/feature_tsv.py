@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax.console import progress
+from hast_jax.core.console import progress
+from hast_jax.core.files import read_lines
 from hast_jax.errors import UserError
-from hast_jax.files import read_lines
 from hast_jax.tfds_builders.feature_files import FeatureFile, Image, id_in_name, make_image
 from hast_jax.tfds_builders.origins import remembered
 from hast_jax.tfds_builders.records import located

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from hast_jax.console import progress, say
+from hast_jax.core.console import progress, say
+from hast_jax.text.words import tokenize_game_question
 from hast_jax.tfds_builders.base import vector
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.guesswhat_files import ANSWERS, Game, read_games
 from hast_jax.tfds_builders.source_folder import GAMES, dialog_files
-from hast_jax.tfds_builders.text import tokenize_game_question
 
 # One word each, which no question can spell.
 ANSWER_WORDS = tuple(f"<{answer.lower()}>" for answer in ANSWERS)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hast_jax import limits
-from hast_jax.console import progress
+from hast_jax.core import limits
+from hast_jax.core.console import progress
+from hast_jax.core.files import read_json_lines
 from hast_jax.errors import UserError
-from hast_jax.files import read_json_lines
-from hast_jax.settings import STATUSES
+from hast_jax.recipes.settings import STATUSES
 from hast_jax.tfds_builders.records import field, located, text_field, typed_field, whole_number
 
 ANSWERS = ("Yes", "No", "N/A")

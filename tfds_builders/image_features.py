@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from hast_jax.console import progress, say
+from hast_jax.core.console import progress, say
+from hast_jax.core.storage import cache_folder
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.storage import cache_folder
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
 from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
 from hast_jax.tfds_builders.feature_h5 import H5File

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hast_jax.files import read_json, require_file, write_json
+from hast_jax.core.files import read_json, require_file, write_json
 
 # A file could change again within one tick of its clock, so a fresh one is not remembered.
 _SETTLED_NANOSECONDS = 2 * 10**9

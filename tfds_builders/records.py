@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax import limits
+from hast_jax.core import limits
+from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
-from hast_jax.files import read_json
 
 NONE = -1  # in place of an index: no answer, no option, no target
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.settings import VERSIONS
+from hast_jax.recipes.settings import VERSIONS
 from hast_jax.tfds_builders.feature_files import split_named
 from hast_jax.tfds_builders.feature_h5 import split_attribute
 

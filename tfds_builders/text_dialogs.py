@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax import limits
+from hast_jax.core import limits
 from hast_jax.errors import UserError
+from hast_jax.text.words import normalized
 from hast_jax.tfds_builders.records import field, located, text_field, typed_field, whole_number
-from hast_jax.tfds_builders.text import normalized
 
 _DIALOG_KEYS = {"image_id", "caption", "dialog"}
 _ROUND_KEYS = {"question", "answer", "answer_options", "gt_index"}

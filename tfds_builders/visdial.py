@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from hast_jax.console import progress, say
+from hast_jax.core.console import progress, say
+from hast_jax.text.words import tokenize, tokenize_question
 from hast_jax.tfds_builders.base import vector
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.source_folder import dialog_files
-from hast_jax.tfds_builders.text import tokenize, tokenize_question
 from hast_jax.tfds_builders.visdial_files import Dialog, DialogFile, read_dialogs
 
 

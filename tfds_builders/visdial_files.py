@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hast_jax import limits
-from hast_jax.console import say
+from hast_jax.core import limits
+from hast_jax.core.console import say
+from hast_jax.core.files import read_json, read_json_lines
 from hast_jax.errors import UserError
-from hast_jax.files import read_json, read_json_lines
 from hast_jax.tfds_builders.candidate_lists import candidate_lists
 from hast_jax.tfds_builders.records import (
     NONE,

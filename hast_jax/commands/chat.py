@@ -4,13 +4,13 @@ import argparse
 import io
 import sys
 
-from hast_jax.commands.run_flags import data_choice
-from hast_jax.console import say
-from hast_jax.data.vocabulary import UNKNOWN
+from hast_jax.api.conversation import Conversation
+from hast_jax.api.model import Model
+from hast_jax.api.outputs import data_choice
+from hast_jax.core.console import say
+from hast_jax.core.streams import write_output
 from hast_jax.errors import UserError
-from hast_jax.interactive.conversation import Conversation
-from hast_jax.interactive.model import Model
-from hast_jax.streams import write_output
+from hast_jax.text.tokenizer import UNKNOWN
 
 HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
 

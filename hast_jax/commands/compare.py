@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from hast_jax.core.files import local_path
 from hast_jax.errors import UserError
 from hast_jax.evaluation.comparison import compare
-from hast_jax.evaluation.guesses import read_errors
-from hast_jax.evaluation.metrics import Tally, dialog_tallies, generated_label
-from hast_jax.evaluation.submissions import read_submission
-from hast_jax.files import local_path
+from hast_jax.tasks.guesswhat.guesses import read_errors
+from hast_jax.tasks.visdial.metrics import Tally, dialog_tallies, generated_label
+from hast_jax.tasks.visdial.submissions import read_submission
 from hast_jax.tfds_builders.guesswhat_files import read_games
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from hast_jax.console import say
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 from hast_jax.errors import UserError
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.feature_file import Job, summary
@@ -19,7 +20,6 @@ from hast_jax.extraction.photos import (
     without_pillow_warnings,
 )
 from hast_jax.extraction.pipeline import default_batch_size, extract
-from hast_jax.files import local_path
 
 MAX_BATCH_SIZE = 4096
 

@@ -7,23 +7,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax.commands.run_flags import (
+from hast_jax.api.outputs import (
     data_choice,
     data_labels,
     default_output,
     load_run,
     named_output,
 )
-from hast_jax.console import progress
+from hast_jax.core import parallel
+from hast_jax.core.console import progress
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.evaluation.metrics import generated_label
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Params
-from hast_jax.models.products import computed_as
-from hast_jax.training import parallel
-from hast_jax.training.trained_run import TrainedRun
+from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.visdial.metrics import generated_label
 
 # Beams on one device at a time; each has logits over the whole vocabulary for every round.
 BEAMS_PER_DEVICE = 128

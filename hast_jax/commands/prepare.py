@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.console import say
+from hast_jax.core.console import say
 from hast_jax.data import preparation
 from hast_jax.data.catalogue import Origins
 from hast_jax.data.data_check import check_data
 from hast_jax.data.finding import FoundSplit, find_splits
 from hast_jax.data.preparation import PreparedSplit
 from hast_jax.errors import MissingFileError
-from hast_jax.evaluation.metrics import generated_label
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
-from hast_jax.settings import DataSettings
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.settings import DataSettings
+from hast_jax.tasks.visdial.metrics import generated_label
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.commands.run_flags import data_choice, load_run
-from hast_jax.console import say
+from hast_jax.api.outputs import data_choice, load_run
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path, write_text
+from hast_jax.core.storage import stored_path
 from hast_jax.data.split import Split
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.extraction.photos import PhotoFile, flickr_split, open_photos
-from hast_jax.files import local_path, write_text
 from hast_jax.report import breakdown, page, sensitivity
 from hast_jax.report.samples import samples
-from hast_jax.storage import stored_path
+from hast_jax.runs.metrics_log import read_log
+from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.tfds_builders.records import NONE
-from hast_jax.training.metrics_log import read_log
-from hast_jax.training.trained_run import TrainedRun
 
 MOST_SAMPLES = 100
 

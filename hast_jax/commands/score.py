@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from hast_jax.console import say
-from hast_jax.evaluation.metrics import dialog_metrics, generated_label
-from hast_jax.evaluation.submissions import read_submission
-from hast_jax.files import local_path
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
+from hast_jax.tasks.visdial.metrics import dialog_metrics, generated_label
+from hast_jax.tasks.visdial.submissions import read_submission
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from hast_jax import hosts
-from hast_jax.console import say
+from hast_jax.core import hosts
+from hast_jax.core.console import say
 from hast_jax.errors import UserError
 from hast_jax.selfcheck import agreement, timing
 from hast_jax.selfcheck.compilers import Compilers

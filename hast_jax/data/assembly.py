@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hast_jax.data.batch import Answers, BatchLayout, Dialogs, Regions
-from hast_jax.data.plan import ROOT, Plan
-from hast_jax.data.prefix_tree import chunk_width
-from hast_jax.data.vocabulary import PAD, START, marked
+from hast_jax.models.text.lstm.plan import ROOT, Plan
+from hast_jax.models.text.lstm.prefix_tree import chunk_width
+from hast_jax.text.tokenizer import PAD, START, marked
 
 
 def visdial_dialogs(

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.data.plan import Array, Plan, pad_rows
-from hast_jax.data.prefix_levels import build_levels
-from hast_jax.data.prefix_tree import build_tree
-from hast_jax.data.sentence_table import build_table
+from hast_jax.models.text.lstm.plan import Array, Plan, pad_rows
+from hast_jax.models.text.lstm.prefix_levels import build_levels
+from hast_jax.models.text.lstm.prefix_tree import build_tree
+from hast_jax.models.text.lstm.sentence_table import build_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from typing import Any
 
 from etils import epath
 
+from hast_jax.core.files import in_bucket, read_json, write_json
 from hast_jax.data.other_machines import places_named
-from hast_jax.data.sources import GAMES
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket, read_json, write_json
-from hast_jax.settings import DataSettings
+from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import data_root
 from hast_jax.tfds_builders.origins import Origin, short_digest
+from hast_jax.tfds_builders.source_folder import GAMES
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from hast_jax.core.files import local_path
 from hast_jax.data import selection
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.finding import FoundSplit
-from hast_jax.data.glove import read_glove
 from hast_jax.data.preparation import feature_bytes, training_names
 from hast_jax.data.split import training_vocabulary
-from hast_jax.data.vocabulary import SPECIAL_WORDS
-from hast_jax.files import local_path
-from hast_jax.settings import DataSettings, Settings
+from hast_jax.recipes.settings import DataSettings, Settings
+from hast_jax.text.glove import read_glove
+from hast_jax.text.tokenizer import SPECIAL_WORDS
 from hast_jax.tfds_builders.base import working_folder
 
 LISTED_IDS = 20

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax.console import say
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 from hast_jax.data import selection, sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder, names_features
-from hast_jax.data.generated import generated_folder
+from hast_jax.data.synthetic.folders import generated_folder
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.files import local_path
-from hast_jax.settings import DataSettings
+from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.feature_files import FeatureFile

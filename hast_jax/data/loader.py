@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax import hosts
+from hast_jax.core import hosts
 from hast_jax.data.batch import Batch, BatchLayout
-from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.prefetching import prefetched
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
+from hast_jax.tasks.visdial.batching import Indices, make_batch
 
 Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 

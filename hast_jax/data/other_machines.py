@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from hast_jax.files import in_bucket, local_path
+from hast_jax.core.files import in_bucket, local_path
 from hast_jax.tfds_builders.source_folder import feature_paths
 
 

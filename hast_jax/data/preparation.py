@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from hast_jax.console import say
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 from hast_jax.data import catalogue, selection, sources, stored_glove
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
 from hast_jax.data.finding import FoundSplit, find_splits, prepared_dialogs
 from hast_jax.data.other_machines import places_named
 from hast_jax.errors import UserError
-from hast_jax.files import local_path
-from hast_jax.settings import DataSettings
+from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.image_features import ImageFeatures

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hast_jax.errors import UserError
-from hast_jax.settings import DataSettings
+from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.console import say
+from hast_jax.core.console import say
 from hast_jax.data.finding import FoundSplit
-from hast_jax.data.option_order import fixed_order, reordered
-from hast_jax.data.plan import distinct_sentences
 from hast_jax.data.preparation import PreparedSplit
-from hast_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
-from hast_jax.settings import DataSettings
+from hast_jax.models.text.lstm.plan import distinct_sentences
+from hast_jax.recipes.settings import DataSettings
+from hast_jax.tasks.visdial.option_order import fixed_order, reordered
+from hast_jax.text.tokenizer import PAD, UNKNOWN, Vocabulary
+from hast_jax.text.words import TokenizedPool, text_hashes
 from hast_jax.tfds_builders.guesswhat import ANSWER_WORDS
 from hast_jax.tfds_builders.records import NONE
-from hast_jax.tfds_builders.text import TokenizedPool, text_hashes
 
 
 class Split:

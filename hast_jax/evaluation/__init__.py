@@ -1,1 +1,1 @@
-"""Ranks, metrics and submission files."""
+"""Scores a split with a model, and writes the results."""

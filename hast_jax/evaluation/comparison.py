@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.evaluation.metrics import Tally
+from hast_jax.tasks.visdial.metrics import Tally
 
 RESAMPLES = 10_000
 _DRAWS_AT_ONCE = 2**22

@@ -7,18 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax import hosts
-from hast_jax.console import progress
+from hast_jax.core import hosts, parallel
+from hast_jax.core.console import progress
 from hast_jax.data.assembly import plan_answers
 from hast_jax.data.batch import Answers, Batch
 from hast_jax.data.loader import Loader, stack
-from hast_jax.data.plan import pad_rows
 from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Network, Params
-from hast_jax.models.products import computed_as
-from hast_jax.training import parallel
+from hast_jax.models.text.lstm.plan import pad_rows
 
 # What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
 ANSWERS_PER_BLOCK = 4096

@@ -8,9 +8,9 @@ from typing import Any
 
 from etils import epath
 
-from hast_jax.console import say
+from hast_jax.core.console import say
+from hast_jax.core.files import in_bucket, read_json, write_bytes, write_json
 from hast_jax.errors import UserError
-from hast_jax.files import in_bucket, read_json, write_bytes, write_json
 
 # This file lists the digests of the results that were written, by their names.
 _RECEIPT = ".hast_jax_results.json"

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax.console import say
-from hast_jax.data.option_order import fixed_order
+from hast_jax.core.console import say
+from hast_jax.core.ranking import all_ranks
 from hast_jax.data.split import Split
-from hast_jax.evaluation.guesses import game_metrics, guess_records
-from hast_jax.evaluation.metrics import dialog_metrics, generated_label
 from hast_jax.evaluation.overlap import Seen, count_shared, shared_images_note
-from hast_jax.evaluation.ranking import all_ranks
 from hast_jax.evaluation.results_folder import ResultsFolder
-from hast_jax.evaluation.submissions import submission_records
+from hast_jax.tasks.guesswhat.guesses import game_metrics, guess_records
+from hast_jax.tasks.visdial.metrics import dialog_metrics, generated_label
+from hast_jax.tasks.visdial.option_order import fixed_order
+from hast_jax.tasks.visdial.submissions import submission_records
 
 RESULT_FILES = ("metrics.json", "ranks.json", "stage_one_ranks.json", "guesses.json")
 

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from hast_jax.core import parallel
 from hast_jax.errors import UserError
 from hast_jax.extraction import dinov2, vgg
 from hast_jax.extraction.decoding import UnreadablePhotoError, upright_rgb
 from hast_jax.extraction.weights import Params, Weights
-from hast_jax.training import parallel
 
 # ImageNet's colour statistics, with which all of them were trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)

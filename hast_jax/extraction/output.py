@@ -16,6 +16,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
 from hast_jax.extraction.feature_file import (
     Boxes,
@@ -29,7 +30,6 @@ from hast_jax.extraction.feature_file import (
     require_same,
     taken,
 )
-from hast_jax.files import read_json
 
 
 @contextlib.contextmanager

@@ -14,10 +14,10 @@ from pathlib import Path, PurePath
 
 from PIL import Image
 
+from hast_jax.core.files import cut_off, require_file
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.extraction.decoding import MAX_BYTES, UnknownFormatError, UnreadablePhotoError, decode
 from hast_jax.extraction.names import identify, is_hidden, is_photo, unsupported_reason
-from hast_jax.files import cut_off, require_file
 
 # RuntimeError stands for a password, or for an unknown version or compression.
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError)

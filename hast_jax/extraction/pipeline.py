@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.console import progress, say
+from hast_jax.core import parallel
+from hast_jax.core.console import progress, say
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.decoding import UnreadablePhotoError
 from hast_jax.extraction.feature_file import Rows
 from hast_jax.extraction.output import PartialOutput
 from hast_jax.extraction.photos import PhotoFile
-from hast_jax.training import parallel
 
 PART_PHOTOS = 256  # A kill loses about so many at most.
 # The second keeps cores busy through the steps of the first that use only one.

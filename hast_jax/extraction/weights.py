@@ -8,8 +8,8 @@ import huggingface_hub
 import numpy as np
 import safetensors
 
+from hast_jax.core.files import cut_off, read_json
 from hast_jax.errors import UserError
-from hast_jax.files import cut_off, read_json
 
 Params = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hast_jax.evaluation.ranking import rank_of
+from hast_jax.core.ranking import rank_of
 from hast_jax.hast.advantage import history_advantage, rollout_lanes, true_options
 from hast_jax.hast.rollouts import RolloutEncoder, rollout_rewards
 

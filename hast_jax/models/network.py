@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from hast_jax.data.batch import BatchLayout
-from hast_jax.settings import ModelSettings
+from hast_jax.recipes.settings import ModelSettings
 from hast_jax.step_shape import is_wide
 
 Params = dict[str, Any]

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from hast_jax.data.split import Split
-from hast_jax.evaluation.metrics import means, rank_tallies
-from hast_jax.tfds_builders.text import normalized
+from hast_jax.tasks.visdial.metrics import means, rank_tallies
+from hast_jax.text.words import normalized
 from hast_jax.tfds_builders.visdial_files import Dialog
 
 # The first that matches. Nearly every question of a game starts like "is it".

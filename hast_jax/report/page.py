@@ -6,10 +6,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from hast_jax.recipes.settings import PHASES
 from hast_jax.report.breakdown import MARGINS
 from hast_jax.report.charts import Chart, line_chart
-from hast_jax.report.probes import KINDS
-from hast_jax.settings import PHASES
+from hast_jax.tasks.probes import KINDS
 
 
 def render(**content: Any) -> str:

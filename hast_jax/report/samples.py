@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.data.batching import make_batch
 from hast_jax.data.split import Split
-from hast_jax.data.vocabulary import PAD
 from hast_jax.extraction.photos import PhotoFile
-from hast_jax.models.encoding import Attention
+from hast_jax.models.encoders.base import Attention
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Params
-from hast_jax.models.products import computed_as
 from hast_jax.report.scenery import Scene, scene_of
 from hast_jax.report.sensitivity import Outcome, targets_of
-from hast_jax.training.trained_run import TrainedRun
+from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.visdial.batching import make_batch
+from hast_jax.text.tokenizer import PAD
 
 TOP = 5
 

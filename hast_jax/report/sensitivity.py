@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from hast_jax.core.ranking import rank_of
 from hast_jax.data.split import Split
 from hast_jax.evaluation.comparison import compare
-from hast_jax.evaluation.metrics import Tally
-from hast_jax.evaluation.ranking import rank_of
-from hast_jax.report.probes import KINDS, Probe, probes_of
+from hast_jax.tasks.probes import KINDS, Probe, probes_of
+from hast_jax.tasks.visdial.metrics import Tally
 
 _rank_of = jax.jit(rank_of)
 

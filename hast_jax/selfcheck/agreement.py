@@ -8,15 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax import hosts
+from hast_jax.core import hosts, parallel
 from hast_jax.data.batch import Batch, BatchLayout
-from hast_jax.data.batching import make_batch
 from hast_jax.data.loader import Loader, stack
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Params
-from hast_jax.models.products import computed_as
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial
-from hast_jax.training import parallel
+from hast_jax.tasks.visdial.batching import make_batch
 from hast_jax.training.steps import mean_gradients
 
 # The sizes make each check quick to compile. Dropout would draw other masks on other devices.

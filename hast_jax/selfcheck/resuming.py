@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from etils import epath
 
+from hast_jax.core import parallel
+from hast_jax.runs.checkpoints import Checkpoints
 from hast_jax.selfcheck.trials import Trial
-from hast_jax.training import parallel
-from hast_jax.training.checkpoints import Checkpoints
 
 
 def resumes_alike(trial: Trial, folder: Path) -> bool:

@@ -8,13 +8,13 @@ from typing import Any
 
 import jax
 
-from hast_jax import hosts
-from hast_jax.console import say
-from hast_jax.models.products import precision_of
+from hast_jax.core import hosts
+from hast_jax.core.console import say
+from hast_jax.models.layers.arithmetic import precision_of
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial, Trials
 from hast_jax.training import memory
-from hast_jax.training.schedule import Phase
+from hast_jax.training.phases import Phase
 
 VISDIAL_TRAIN_DIALOGS = 123_287
 _PHASES = (

@@ -9,19 +9,19 @@ import jax
 import numpy as np
 
 from hast_jax import step_shape
-from hast_jax.commands.config_flags import load_settings
-from hast_jax.data import random_dialogs
+from hast_jax.core import parallel
 from hast_jax.data.batch import Batch
 from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.split import Split, training_vocabulary
-from hast_jax.data.vocabulary import Vocabulary
-from hast_jax.models.building import build_model
+from hast_jax.data.synthetic import random_dialogs
 from hast_jax.models.network import Network, Params
-from hast_jax.settings import DataSettings, Settings
-from hast_jax.training import parallel
+from hast_jax.recipes.loading import load_settings
+from hast_jax.recipes.registry import build_model
+from hast_jax.recipes.settings import DataSettings, Settings
+from hast_jax.text.tokenizer import Vocabulary
 from hast_jax.training.initialization import example_batch
 from hast_jax.training.loop import phase_batches
-from hast_jax.training.schedule import Phase, plan_phases
+from hast_jax.training.phases import Phase, plan_phases
 from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
 
 # VisDial v1.0 has about this many words, and the papers' features have this shape.

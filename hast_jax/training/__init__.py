@@ -1,1 +1,1 @@
-"""The training loop and what it runs, saves and logs."""
+"""Plans a run's phases, and trains them."""

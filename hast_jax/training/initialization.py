@@ -5,21 +5,21 @@ import dataclasses
 import jax
 import numpy as np
 
-from hast_jax.console import say
+from hast_jax.core.console import say
+from hast_jax.core.files import local_path
 from hast_jax.data.batch import Batch
-from hast_jax.data.batching import make_batch
-from hast_jax.data.glove import read_glove
 from hast_jax.data.split import Split
-from hast_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary
 from hast_jax.errors import UserError
-from hast_jax.files import local_path
 from hast_jax.models.network import Network, Params
-from hast_jax.settings import Settings
+from hast_jax.recipes.settings import Settings
+from hast_jax.runs.model_choice import choose
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_record import RunRecord
+from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.visdial.batching import make_batch
+from hast_jax.text.glove import read_glove
+from hast_jax.text.tokenizer import SPECIAL_WORDS, Vocabulary
 from hast_jax.tfds_builders.feature_files import FeatureKind
-from hast_jax.training.model_choice import choose
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.run_record import RunRecord
-from hast_jax.training.trained_run import TrainedRun
 
 # Model settings that weights do not depend on.
 _ADJUSTABLE = (

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from hast_jax import hosts
+from hast_jax.core import hosts
 from hast_jax.data.prefetching import STOP_SIGNALS
 
 

@@ -9,24 +9,23 @@ from collections.abc import Generator
 import jax
 import numpy as np
 
-from hast_jax import hosts
-from hast_jax.console import progress, say
+from hast_jax.core import hosts, parallel
+from hast_jax.core.console import progress, say
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches, Loader
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Network, Params
-from hast_jax.settings import PHASES, Settings, flatten
-from hast_jax.training import parallel
+from hast_jax.recipes.settings import PHASES, Settings, flatten
+from hast_jax.runs.metrics_log import MetricsLog
+from hast_jax.runs.model_choice import keep_if_best
+from hast_jax.runs.run_folder import RunFolder
 from hast_jax.training.initialization import inherits_reranker
 from hast_jax.training.interruption import Interruption
 from hast_jax.training.memory import fitted_batches
 from hast_jax.training.meter import Meter
-from hast_jax.training.metrics_log import MetricsLog
-from hast_jax.training.model_choice import keep_if_best
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.schedule import Phase
+from hast_jax.training.phases import Phase
 from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
 
 HEADLINES = ("mrr", "stage_one.mrr", "ndcg", "error")

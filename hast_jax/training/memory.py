@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import psutil
 
-from hast_jax import hosts
-from hast_jax.console import say
+from hast_jax.core import hosts
+from hast_jax.core.console import say
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches
 from hast_jax.errors import is_out_of_memory

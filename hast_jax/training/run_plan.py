@@ -2,20 +2,20 @@
 
 import dataclasses
 
+from hast_jax.core.files import local_path
+from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.preparation import prepare_for_training, settled
 from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.errors import UserError
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.files import local_path
-from hast_jax.settings import Settings
-from hast_jax.storage import stored_path
+from hast_jax.recipes.settings import Settings
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_record import RunRecord
 from hast_jax.tfds_builders.feature_files import FeatureKind
 from hast_jax.tfds_builders.records import located
 from hast_jax.training.initialization import require_same_model
-from hast_jax.training.run_folder import RunFolder
-from hast_jax.training.run_record import RunRecord
-from hast_jax.training.schedule import Phase, plan_phases
+from hast_jax.training.phases import Phase, plan_phases
 
 
 def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase], Split]:

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from hast_jax.core import parallel
 from hast_jax.data.batch import Batch
+from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Network, Params
-from hast_jax.models.products import computed_as
+from hast_jax.objectives.terms import Objective, StepKeys, round_losses
 from hast_jax.tfds_builders.records import NONE
-from hast_jax.training import parallel
-from hast_jax.training.objectives import Objective, StepKeys, round_losses
 
 Means = dict[str, jax.Array]
 

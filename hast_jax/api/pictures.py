@@ -1,0 +1,78 @@
+"""The regions that a conversation is about: from a photo, an image id or an array."""
+
+import functools
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hast_jax.core.files import local_path
+from hast_jax.errors import MissingFileError, UserError
+from hast_jax.runs.trained_run import DataChoice, TrainedRun
+from hast_jax.tfds_builders.feature_files import FeatureKind, Image, make_image, require_sizes
+
+if TYPE_CHECKING:
+    from hast_jax.extraction.backbones import Extractor
+
+
+class Pictures:
+    def __init__(self, trained: TrainedRun, data: DataChoice, weights: str) -> None:
+        self._trained, self._weights, self._kind = trained, weights, trained.record.features
+        self._split = functools.cache(lambda name: trained.split(name, data))
+
+    def of_features(self, features: Any) -> Image:
+        self._require_sight()
+        regions = np.atleast_2d(np.asarray(features, np.float32))
+        if regions.ndim != 2 or not regions.any():
+            raise UserError(f"The features must be regions x width, not all zero: {regions.shape}.")
+        require_sizes(1, *regions.shape)
+        FeatureKind(regions.shape[1]).require(
+            FeatureKind(self._kind.width), "the array", "the run's"
+        )
+        return make_image(0, regions[regions.any(axis=1)], np.zeros((0, 4)), [])
+
+    def of_photo(self, photo: Any) -> Image:
+        """`photo` is a file or a Pillow image."""
+        self._require_sight()
+        if not self._kind.backbone:
+            raise UserError(
+                f"{self._trained.path} was trained on features that `extract` did not make, so "
+                "it cannot make the like from a photo. Give the image id of a prepared image."
+            )
+        from hast_jax.extraction.photos import read_photo
+
+        if isinstance(photo, str | os.PathLike):
+            photo = read_photo(local_path(os.fspath(photo)))
+        return make_image(0, *self._extractor.features(photo), list(photo.size))
+
+    def of_id(self, image_id: int, split: str = "") -> tuple[Image | None, str]:
+        """With its dialog's caption. Val comes first, since ids repeat across splits."""
+        names, absent = [split] if split else ["val", "train", "test"], []
+        for name in names:
+            try:
+                found = self._split(name)
+            except MissingFileError as error:
+                absent.append(error)
+                continue
+            for index in np.flatnonzero(found.image_ids == image_id):
+                return found.images and found.images.image(image_id), found.caption_text(int(index))
+        if len(absent) == len(names):
+            raise absent[0]
+        raise UserError(f"Image {image_id} has no dialog in the run's data ({', '.join(names)}).")
+
+    @functools.cached_property
+    def _extractor(self) -> Extractor:
+        from hast_jax.extraction.backbones import Extractor
+
+        name, _, digest = self._kind.backbone.partition(" ")
+        extractor = Extractor(name, local_path(self._weights) if self._weights else None)
+        if extractor.digest != digest:
+            raise UserError(
+                f"The run's features come from other weights of {name} ({digest}, not "
+                f"{extractor.digest}). Name their folder with --weights."
+            )
+        return extractor
+
+    def _require_sight(self) -> None:
+        if not self._kind.width:
+            raise UserError(f"{self._trained.path} has data.features=none, and sees no image.")

@@ -1,0 +1,124 @@
+"""One round of one dialog at a time, in shapes that do not change from turn to turn."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hast_jax.data import assembly
+from hast_jax.data.batch import Dialogs, Regions, padded_to, sizes_of
+from hast_jax.data.size_classes import SizeClasses
+from hast_jax.models.encoders.base import Encoding
+from hast_jax.models.layers.arithmetic import computed_as
+from hast_jax.models.text.lstm.plan import distinct_sentences, pad_rows
+from hast_jax.runs.trained_run import TrainedRun
+
+ROUNDS_AT_FIRST = 32  # A longer conversation doubles this, and compiles again.
+ANSWERS_AT_ONCE = 128
+
+
+class Round(NamedTuple):
+    encoding: Encoding  # [1, 1, ...]
+    alone: Dialogs  # its question, for the re-ranker
+
+
+class RoundRunner:
+    def __init__(self, trained: TrainedRun) -> None:
+        self._model, self._reranks = trained.model, trained.reranks
+        self._params = jax.device_put(trained.params)
+        # One sentence at a time leaves a dense table nearly all padding.
+        layout = trained.model.layout(training=False)
+        self._layout = dataclasses.replace(layout, dense=False, wide=False)
+        self._classes: dict[Any, SizeClasses[list[Any]]] = {}
+        self._compiled = functools.cache(self._compile)
+
+    def encode(
+        self,
+        regions: Regions | None,
+        caption: np.ndarray,
+        questions: np.ndarray,
+        answers: np.ndarray,
+    ) -> Round:
+        """The last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
+        rounds = max(ROUNDS_AT_FIRST, 1 << (len(questions) - 1).bit_length())
+        words = caption[None], pad_rows(questions, rounds)[None], pad_rows(answers, rounds)[None]
+        dialogs = self._planned(_text_only, *words)._replace(regions=regions)
+        encoding = self._run(_encode_round, dialogs, np.int32(len(questions) - 1))
+        alone = self._planned(_text_only, words[0], questions[None, -1:], words[2][:, :1])
+        return Round(encoding, alone)
+
+    def first_scores(self, round_: Round, answers: np.ndarray) -> np.ndarray:
+        """Stage one's scores of `answers` [N, L]. Equal answers get equal scores."""
+        distinct, place = distinct_sentences(answers)
+        blocks = _in_blocks(distinct).reshape(-1, ANSWERS_AT_ONCE, distinct.shape[1])
+        if self._model.settings.generative:
+            plans = (self._planned(assembly.plan_replies, block[None, None]) for block in blocks)
+            scores = [self._run("reply_scores", round_.encoding, plan)[0, 0] for plan in plans]
+            return np.concatenate(scores)[place]
+        vectors = [self._run("encode_answers", self._planned(_answers, block)) for block in blocks]
+        return self.vector_scores(round_, np.concatenate(vectors))[place]
+
+    def vector_scores(self, round_: Round, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ (
+            np.asarray(round_.encoding.context)[0, 0] / self._model.settings.temperature
+        )
+
+    def final_scores(self, round_: Round, answers: np.ndarray, first: np.ndarray) -> np.ndarray:
+        if not self._reranks:
+            return first
+        words, scores = _in_blocks(answers)[None, None], _in_blocks(first, -np.inf)[None, None]
+        merged = self._run("reranked", round_.alone, round_.encoding, words, scores)
+        return np.asarray(merged)[0, 0, : len(answers)]
+
+    def search(self, round_: Round, width: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The answers [found, steps] of a beam search, and their scores from the last stage."""
+        options = width, steps, self._reranks
+        beams, scores = jax.device_get(
+            self._compiled("search", *options)(self._params, round_.alone, round_.encoding)
+        )
+        found = beams.words[0, 0].any(axis=-1)
+        return beams.words[0, 0, found], scores[0, 0, found]
+
+    def _planned(self, plan: Callable[..., Any], *words: np.ndarray) -> Any:
+        """Padded to the size of sentences that are as long as allowed and share no word."""
+        key = plan, *(part.shape for part in words)
+        if key not in self._classes:
+            starts = np.cumsum([0, *(part.size for part in words)]) + 10
+            worst = (
+                np.arange(start, start + part.size, dtype=np.int32).reshape(part.shape)
+                for start, part in zip(starts, words, strict=False)
+            )
+            self._classes[key] = SizeClasses([sizes_of(plan(*worst, self._layout))])
+        planned, classes = plan(*words, self._layout), self._classes[key]
+        return padded_to(planned, classes.sizes(classes.number([sizes_of(planned)])))
+
+    def _run(self, method: Any, *arguments: Any) -> Any:
+        return self._compiled(method)(self._params, *arguments)
+
+    def _compile(self, method: Any, *options: Any) -> Callable[..., Any]:
+        def apply(params: Any, *arguments: Any) -> Any:
+            with computed_as(self._model.settings):
+                return self._model.apply({"params": params}, *arguments, *options, method=method)
+
+        return jax.jit(apply)
+
+
+_text_only = functools.partial(assembly.visdial_dialogs, None)
+
+
+def _answers(words: np.ndarray, layout: Any) -> Any:
+    return assembly.plan_answers(words, len(words), layout)
+
+
+def _in_blocks(rows: np.ndarray, fill: Any = 0) -> np.ndarray:
+    return pad_rows(rows, len(rows) + -len(rows) % ANSWERS_AT_ONCE, fill)
+
+
+def _encode_round(model: Any, dialogs: Dialogs, index: jax.Array) -> Encoding:
+    encoding = model.encode(dialogs)
+    by_round = encoding._replace(regions=None, region_mask=None)
+    own = jax.tree.map(lambda part: part[:, index, None], by_round)
+    return own._replace(regions=encoding.regions, region_mask=encoding.region_mask)

@@ -1,0 +1,79 @@
+"""Folders that may lie on a disk or in a Google Cloud Storage bucket."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import fsspec.config
+from etils import epath
+
+from hast_jax.core.files import in_bucket, local_path
+from hast_jax.errors import UserError
+
+
+def stored_path(place: str | os.PathLike[str]) -> epath.Path:
+    """An absolute path, or a `gs://` address."""
+    if not in_bucket(place):
+        return epath.Path(local_path(os.fspath(place)))
+    if glob.has_magic(os.fspath(place)):
+        raise UserError(f"{place} has [, * or ?, which the bucket's client takes for a pattern.")
+    if not find_spec("gcsfs"):
+        raise UserError(f"{place} needs the gcs extra: pip install 'hast_jax[gcs]'.")
+    # gcsfs would keep listings for ever, and never see what another host writes.
+    for protocol in ("gcs", "gs"):
+        fsspec.config.conf.setdefault(protocol, {})["use_listings_cache"] = False
+    return epath.Path(place)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hast_jax"
+
+
+def copy_files(source: Any, target: Any, last: str) -> None:
+    """Copies a flat folder. The file `last` appears only once all the others are whole."""
+    for name in sorted((path.name for path in source.iterdir()), key=last.__eq__):
+        copy_file(source / name, target / name)
+
+
+def copy_file(source: Any, target: Any) -> None:
+    """Copies a file to or from a bucket."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A bucket shows no object before its upload ends.
+    partial = target if in_bucket(target) else target.with_name(f".{target.name}.{os.getpid()}")
+    with source.open("rb") as reader, partial.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 2**24)
+    if partial != target:
+        partial.replace(target)
+
+
+@contextlib.contextmanager
+def locked(folder: Any, refusal: str = "") -> Iterator[None]:
+    """Keeps other processes out of a folder on a disk. Without a `refusal` they wait their turn.
+
+    The lock dies with its process, and a folder that was made for it goes if it stays empty.
+    """
+    if in_bucket(folder):
+        yield
+        return
+    made = not os.path.isdir(folder)
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB * bool(refusal))
+        except BlockingIOError as error:
+            made = False
+            raise UserError(refusal) from error
+        except OSError:  # Some network file systems have no locks.
+            pass
+        yield
+    finally:
+        if made and not os.listdir(folder):
+            os.rmdir(folder)
+        os.close(descriptor)

@@ -1,1 +1,0 @@
-"""A trained model, a question at a time: what `hast_jax.load` returns and `chat` is built on."""

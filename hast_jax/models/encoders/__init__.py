@@ -1,0 +1,1 @@
+"""Dialog encoders, which turn each round into a vector."""

@@ -1,0 +1,1 @@
+"""Text encoders, which own the word embeddings and the packing of sentences."""

@@ -1,0 +1,183 @@
+"""The sentence encoder that questions, history rows and candidates share."""
+
+from collections.abc import Callable, Mapping
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hast_jax.models.layers.arithmetic import Dense, matmul
+from hast_jax.models.text.lstm.cell import LstmState, States, lstm_cell, take_rows
+from hast_jax.models.text.lstm.extending import extend_in_chunks, extend_in_step
+from hast_jax.models.text.lstm.plan import Array, Plan, aligned
+from hast_jax.models.text.lstm.prefix_levels import PrefixLevels
+from hast_jax.models.text.lstm.prefix_tree import PrefixTree
+from hast_jax.models.text.lstm.sentence_table import SentenceTable
+from hast_jax.models.text.lstm.table_lstm import Weights, table_lstm
+from hast_jax.models.text.lstm.tree_lstm import tree_lstm
+from hast_jax.step_shape import is_wide
+
+Cell = Callable[[LstmState, jax.Array], LstmState]
+
+
+def _open_forget_gate(key: jax.Array, shape: tuple[int], dtype: jnp.dtype) -> jax.Array:
+    return jnp.repeat(jnp.array([0, 1, 0, 0], dtype), shape[0] // 4)
+
+
+class SentenceEncoder(nn.Module):
+    """A stacked LSTM over any kind of plan."""
+
+    hidden_size: int
+    layers: int
+    dropout: float = 0.0
+
+    def setup(self) -> None:
+        gates = 4 * self.hidden_size
+        self.input = [Dense(gates, bias_init=_open_forget_gate) for _ in range(self.layers)]
+        self.recurrent = [
+            self.param(f"recurrent_{layer}", nn.initializers.xavier_uniform(), (gates // 4, gates))
+            for layer in range(self.layers)
+        ]
+        self.drop = nn.Dropout(self.dropout)
+
+    def __call__(
+        self, plan: Plan, embeddings: jax.Array, train: bool = False, given: States | None = None
+    ) -> States:
+        """Each layer's state [rows, D] at every prefix; `plan.paths` says which row is which.
+
+        A plan that was made with `starts` needs them as `given` [states, D].
+        """
+        if isinstance(plan, SentenceTable):
+            return self._over_table(plan, embeddings, train, given)
+        if isinstance(plan, PrefixLevels):
+            return self._over_levels(plan, embeddings, train, given)
+        assert isinstance(plan, PrefixTree)
+        return self._over_tree(plan, embeddings, train, given)
+
+    def _over_table(
+        self, table: SentenceTable, embeddings: jax.Array, train: bool, given: States | None
+    ) -> States:
+        starts = jax.tree.map(lambda part: take_rows(part, table.starts), given or self._blank())
+        states = self._in_step(take_rows(embeddings, table.words), starts, train)
+        return jax.tree.map(lambda part: _after_root(part.reshape(-1, self.hidden_size)), states)
+
+    def _in_step(self, inputs: jax.Array, starts: States, train: bool = False) -> States:
+        """Returns every state [L, S, D] of the embedded sentences `inputs` [L, S, E]."""
+        words, sentences, _ = inputs.shape
+        kept = None
+        if train and self.dropout and self.layers > 1:
+            shape = words + self.layers - 1, self.layers - 1, sentences, self.hidden_size
+            kept = self.drop(jnp.ones(shape), deterministic=False)
+        projected = self.input[0](self.drop(inputs, deterministic=not train))
+        start = jax.tree.map(lambda *layers: jnp.stack(layers), *starts)
+        return table_lstm(projected, self._stacked_weights(), start, kept)
+
+    def _stacked_weights(self) -> Weights:
+        first, *upper = map(self._input_weights, range(self.layers))
+        kernels = jnp.stack(self.recurrent)
+        if upper:
+            from_below = [jnp.zeros_like(kernels[0]), *(own["kernel"] for own in upper)]
+            kernels = jnp.concatenate([kernels, jnp.stack(from_below)], axis=1)
+        return Weights(kernels, jnp.stack([own["bias"] for own in (first, *upper)]))
+
+    def _input_weights(self, layer: int) -> Mapping[str, jax.Array]:
+        if layer and self.is_initializing():  # This makes them.
+            self.input[layer](jnp.zeros(self.hidden_size))
+        return self.input[layer].variables["params"]
+
+    def _over_levels(
+        self, levels: PrefixLevels, embeddings: jax.Array, train: bool, given: States | None
+    ) -> States:
+        inputs, states = levels.by_level(take_rows(embeddings, levels.word)), []
+        self.input[0](inputs[0][:1])  # This makes the first layer's weights.
+        for layer, state in enumerate(given or self._blank()):
+            cell, by_level = self._cell(layer), []
+            for words, parents in zip(inputs, levels.by_level(levels.parent), strict=True):
+                before = LstmState(*(take_rows(part, parents) for part in state))
+                state = cell(before, self.drop(words, deterministic=not train))
+                by_level.append(state)
+            inputs = [state.hidden for state in by_level]
+            states.append(jax.tree.map(_after_root, *by_level))
+        return tuple(states)
+
+    def _blank(self) -> States:
+        """Returns the state [1, D] that sentences start from unless they are given one."""
+        zeros = jnp.zeros((1, self.hidden_size), self.recurrent[0].dtype)
+        return (LstmState(zeros, zeros),) * self.layers
+
+    def _over_tree(
+        self, tree: PrefixTree, embeddings: jax.Array, train: bool, given: States | None
+    ) -> States:
+        nothing = jnp.zeros((0, self.hidden_size))
+        given = given or (LstmState(nothing, nothing),) * self.layers
+        inputs = take_rows(embeddings, tree.words)
+        branches, leaves = tree.branches, tree.leaves
+        states = []
+        for project, kernel, start in zip(self.input, self.recurrent, given, strict=True):
+            inputs = self.drop(inputs, deterministic=not train)
+            states.append(tree_lstm(project(inputs), kernel, start, branches, leaves))
+            # Above the first layer a node's input is its own row of the layer below.
+            inputs = states[-1].hidden
+            rows = jnp.arange(1, len(inputs)).reshape(-1, branches.word.shape[1])
+            branches = branches._replace(word=rows[: len(branches.word)])
+            leaves = leaves._replace(word=rows[len(branches.word) :])
+        return tuple(states)
+
+    def reader(self) -> Callable[[States, jax.Array], States]:
+        """A pure function from states [..., D] and an embedded word [..., E] to the next states."""
+        cells = [self._cell(layer) for layer in range(self.layers)]
+
+        def read(states: States, inputs: jax.Array) -> States:
+            stepped = []
+            for cell, state in zip(cells, states, strict=True):
+                stepped.append(cell(state, inputs))
+                inputs = stepped[-1].hidden
+            return tuple(stepped)
+
+        return read
+
+    def _cell(self, layer: int) -> Cell:
+        project = self._input_weights(layer)
+        spare = aligned(len(project["kernel"])) - len(project["kernel"])
+        zeros = jnp.zeros((spare, 4 * self.hidden_size))
+        kernel = jnp.concatenate([self.recurrent[layer], project["kernel"], zeros])
+
+        def cell(state: LstmState, inputs: jax.Array) -> LstmState:
+            rows = jnp.broadcast_shapes(state.hidden.shape[:-1], inputs.shape[:-1])
+            parts = state.hidden, inputs, jnp.zeros(spare)
+            joined = [jnp.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
+            products = matmul(jnp.concatenate(joined, axis=-1), kernel)
+            return lstm_cell(products + project["bias"], state.memory)
+
+        return cell
+
+    def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
+        """`states` after reading `tokens` [..., L] too, for sentences chosen on the device.
+
+        The states are broadcast to [..., D].
+        """
+        shape = *tokens.shape[:-1], self.hidden_size
+        starts = jax.tree.map(
+            lambda part: jnp.broadcast_to(part, shape).reshape(-1, shape[-1]), states
+        )
+        tokens = tokens.reshape(-1, tokens.shape[-1])
+        if is_wide():
+            ends = extend_in_step(self._in_step, starts, tokens, embeddings)
+        else:
+            ends = extend_in_chunks(self.reader(), starts, tokens, embeddings)
+        return jax.tree.map(lambda rows: rows.reshape(shape), ends)
+
+
+def _after_root(*rows: jax.Array) -> jax.Array:
+    """Joins `rows` behind the row of the empty prefix."""
+    return jnp.concatenate([jnp.zeros_like(rows[0][:1]), *rows])
+
+
+def states_after(states: States, paths: Array, words: jax.Array) -> States:
+    """The states of each sentence of `paths` [..., L] after its first `words` [...] words."""
+    rows = jnp.take_along_axis(paths, jnp.maximum(words - 1, 0)[..., None], axis=-1)[..., 0]
+    return jax.tree.map(lambda nodes: take_rows(nodes, rows), states)
+
+
+def last_states(states: States, plan: Plan) -> States:
+    return states_after(states, plan.paths, plan.lengths)

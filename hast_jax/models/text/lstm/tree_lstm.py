@@ -1,0 +1,155 @@
+"""One LSTM layer run over a prefix tree, in narrow chunks."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hast_jax.models.layers.arithmetic import matmul
+from hast_jax.models.text.lstm.cell import LstmState, lstm_cell, take_rows
+from hast_jax.models.text.lstm.plan import Array
+from hast_jax.models.text.lstm.prefix_tree import Chunks
+
+
+@jax.custom_vjp
+def tree_lstm(
+    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
+) -> LstmState:
+    """The state [rows, D] of every node of a prefix tree.
+
+    The gradient is written out because autodiff cannot reverse a loop of variable length,
+    and would sum the kernel's gradient chunk by chunk where one product does.
+
+    Args:
+        inputs: [words, 4D] input products with the bias, indexed by `Chunks.word`.
+        kernel: [D, 4D] recurrent weights.
+        given: [states, D] those that the tree continues from; usually none.
+        branches: the nodes with children.
+        leaves: the others.
+    """
+    return _forward(inputs, kernel, given, branches, leaves)[0]
+
+
+class _Chunk(NamedTuple):
+    word: jax.Array
+    parent: jax.Array
+    first_row: jax.Array
+
+    def read(self, rows: jax.Array) -> jax.Array:
+        return lax.dynamic_slice_in_dim(rows, self.first_row, len(self.word))
+
+    def write(self, rows: jax.Array, values: jax.Array) -> jax.Array:
+        return lax.dynamic_update_slice_in_dim(rows, values, self.first_row, axis=0)
+
+
+class _Table(NamedTuple):
+    """What a node's step looks up, or the gradient with respect to it."""
+
+    inputs: jax.Array  # [words, 4D]
+    recurrent: jax.Array  # [branch rows, 4D] what a branch adds to its children's gates
+    memory: jax.Array  # [rows, D]
+
+    def cell_arguments(self, chunk: _Chunk) -> tuple[jax.Array, jax.Array]:
+        gates = take_rows(self.inputs, chunk.word) + take_rows(self.recurrent, chunk.parent)
+        return gates, take_rows(self.memory, chunk.parent)
+
+    def accumulate(self, chunk: _Chunk, d_gates: jax.Array, d_memory: jax.Array) -> _Table:
+        """The transpose of `cell_arguments`."""
+        return _Table(
+            self.inputs.at[chunk.word].add(d_gates),
+            self.recurrent.at[chunk.parent].add(d_gates),
+            self.memory.at[chunk.parent].add(d_memory),
+        )
+
+
+_Filled = tuple[_Table, jax.Array]
+_Saved = tuple[_Filled, jax.Array, LstmState, Chunks, Chunks]
+
+
+def _forward(
+    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
+) -> tuple[LstmState, _Saved]:
+    def visit(filled: _Filled, chunk: _Chunk, has_children: bool) -> _Filled:
+        table, hidden = filled
+        state = lstm_cell(*table.cell_arguments(chunk))
+        table = table._replace(memory=chunk.write(table.memory, state.memory))
+        if has_children:
+            table = table._replace(
+                recurrent=chunk.write(table.recurrent, matmul(state.hidden, kernel))
+            )
+        return table, chunk.write(hidden, state.hidden)
+
+    def table_of(rows: int, values: jax.Array) -> jax.Array:
+        return jnp.pad(values, [(1, rows - 1 - len(values)), (0, 0)])
+
+    first_leaf, first = 1 + branches.word.size, _first_computed(given, branches)
+    hidden, memory = (table_of(first_leaf + leaves.word.size, part) for part in given)
+    filled = _Table(inputs, table_of(first_leaf, matmul(given.hidden, kernel)), memory), hidden
+    filled = _loop(functools.partial(visit, has_children=True), filled, branches, 1, first)
+    filled = _loop(functools.partial(visit, has_children=False), filled, leaves, first_leaf)
+    table, hidden = filled
+    return LstmState(hidden, table.memory), (filled, kernel, given, branches, leaves)
+
+
+def _backward(
+    saved: _Saved, d_out: LstmState
+) -> tuple[jax.Array, jax.Array, LstmState, None, None]:
+    (table, hidden), kernel, given, branches, leaves = saved
+    first_leaf, width = len(table.recurrent), branches.word.shape[1]
+
+    def pull_back(d_table: _Table, chunk: _Chunk, d_state: LstmState) -> _Table:
+        _, cell_vjp = jax.vjp(lstm_cell, *table.cell_arguments(chunk))
+        return d_table.accumulate(chunk, *cell_vjp(d_state))
+
+    def visit_leaves(d_table: _Table, chunk: _Chunk) -> _Table:
+        return pull_back(d_table, chunk, jax.tree.map(chunk.read, d_out))
+
+    def d_branches(d_table: _Table, chunk: _Chunk) -> LstmState:
+        return LstmState(
+            chunk.read(d_out.hidden) + matmul(chunk.read(d_table.recurrent), kernel.T),
+            chunk.read(d_out.memory) + chunk.read(d_table.memory),
+        )
+
+    def visit_branches(carry: tuple[_Table, LstmState], chunk: _Chunk) -> tuple[_Table, LstmState]:
+        # Reading a chunk ahead puts every read after the write; otherwise XLA copies the table.
+        d_table = pull_back(carry[0], chunk, carry[1])
+        return d_table, d_branches(d_table, chunk._replace(first_row=chunk.first_row - width))
+
+    d_table = jax.tree.map(jnp.zeros_like, table._replace(memory=table.memory[:first_leaf]))
+    d_table = _loop(visit_leaves, d_table, leaves, first_leaf)
+    carry = d_table, d_branches(d_table, _chunk_at(branches, branches.used - 1, 1))
+    first = _first_computed(given, branches)
+    d_table, _ = _loop(visit_branches, carry, branches, 1, first, reverse=True)
+    unused = jnp.zeros(len(given.hidden))
+    d_given = d_branches(d_table, _Chunk(unused, unused, jnp.asarray(1)))
+    return d_table.inputs, matmul(hidden[:first_leaf].T, d_table.recurrent), d_given, None, None
+
+
+tree_lstm.defvjp(_forward, _backward)
+
+
+def _first_computed(given: LstmState, branches: Chunks) -> int:
+    return -(-len(given.hidden) // branches.word.shape[1])
+
+
+def _chunk_at(chunks: Chunks, index: Array, first_row: int) -> _Chunk:
+    word, parent = jnp.asarray(chunks.word)[index], jnp.asarray(chunks.parent)[index]
+    return _Chunk(word, parent, jnp.asarray(first_row + index * len(word)))
+
+
+def _loop[Carry](
+    visit: Callable[[Carry, _Chunk], Carry],
+    carry: Carry,
+    chunks: Chunks,
+    first_row: int,
+    first_chunk: int = 0,
+    reverse: bool = False,
+) -> Carry:
+    def body(count: jax.Array, carry: Carry) -> Carry:
+        index = chunks.used - 1 - count if reverse else first_chunk + count
+        return visit(carry, _chunk_at(chunks, index, first_row))
+
+    return lax.fori_loop(0, chunks.used - first_chunk, body, carry)

@@ -1,0 +1,169 @@
+"""The files of a run's folder."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from hast_jax.core import hosts
+from hast_jax.core.console import say
+from hast_jax.data.catalogue import SplitOrigin
+from hast_jax.data.split import Split
+from hast_jax.text.tokenizer import PAD, Vocabulary
+from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import Seen
+from hast_jax.core.files import read_json, write_json
+from hast_jax.recipes.settings import PHASES, Settings
+from hast_jax.core.storage import stored_path
+from hast_jax.tfds_builders.feature_files import FeatureKind
+from hast_jax.tfds_builders.records import located
+from hast_jax.runs import migrations
+from hast_jax.runs.checkpoints import Checkpoints
+from hast_jax.runs.run_record import RunRecord
+
+_HEADER, _ANSWERS, _LOG = "run.json", "training_answers.json", "metrics.jsonl"
+_SEEN = tuple(f"{field}.json" for field in Seen._fields)
+_RECORD = ("config.json", "vocabulary.json", *_SEEN)
+_RESULTS = (_LOG, "checkpoints", "evaluation")
+
+
+def _answers(settings: Settings, train: Split) -> Any:
+    """Those to chat with. The few dialogs of a dense fine-tuning would have too few."""
+    if settings.init_from and not any(getattr(settings, name).epochs for name in PHASES[:-1]):
+        return read_json(stored_path(settings.init_from) / _ANSWERS)
+    return train.said_answers()
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path).strip():
+            raise UserError("The run folder's name is empty. Use . for the current folder.")
+        self.path = stored_path(path)
+
+    def checkpoints(self, phase: str) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints" / phase)
+
+    def trained_phases(self) -> list[str]:
+        return [
+            phase
+            for phase in PHASES
+            if any(self.checkpoints(phase).steps(kind) for kind in ("latest", "best"))
+        ]
+
+    def resumable(self) -> RunRecord | None:
+        """The run that training would continue here, if any."""
+        if not (self.path / _HEADER).exists():
+            for name in self._present(*_RECORD, _ANSWERS, *_RESULTS):
+                raise UserError(
+                    f"{self.path} holds {name} but no run.json, so it is not a run folder. "
+                    "Choose another --workdir."
+                )
+            return None
+        self._header()
+        return self.read() if self.trained_phases() else None
+
+    def read(self) -> RunRecord:
+        documents = {_HEADER: self._header()}
+        for name in ("config.json", "vocabulary.json", _SEEN[0], *self._present(*_SEEN[1:])):
+            documents[name] = read_json(self.path / name)
+        try:
+            migrations.migrate(documents)
+            with located(self.path / "config.json"):
+                settings = Settings.from_dict(documents["config.json"])
+            header = documents[_HEADER]
+            return RunRecord(
+                settings=settings,
+                vocabulary=Vocabulary(tuple(documents["vocabulary.json"])),
+                origins={name: SplitOrigin.from_dict(own) for name, own in header["data"].items()},
+                features=FeatureKind(**header["features"]),
+                generated=header["generated_data"],
+                seen=Seen(*(np.array(documents.get(name, []), np.uint64) for name in _SEEN)),
+                trains_in_file_order=header["trains_in_file_order"],
+            )
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"The JSON files of {self.path} have been altered ({error!r})."
+            ) from error
+
+    def write(self, record: RunRecord, train: Split) -> None:
+        hosts.wait_for_all()
+        with hosts.lead_first():
+            if hosts.is_lead():
+                self._write(record, train)
+            unseen = not (self.path / _HEADER).exists()
+        if hosts.highest([unseen])[0]:
+            raise UserError(f"Not every host sees {self.path}. Use gs:// or a shared file system.")
+
+    def _write(self, record: RunRecord, train: Split) -> None:
+        header = {
+            "format_version": migrations.FORMAT_VERSION,
+            "features": record.features._asdict(),
+            "generated_data": record.generated,
+            "trains_in_file_order": record.trains_in_file_order,
+            "data": {name: dataclasses.asdict(origin) for name, origin in record.origins.items()},
+        }
+        resumed = self.trained_phases()
+        if not resumed:
+            self._keep_earlier_run()
+            write_json(self.path / _HEADER, header)  # It marks the files below as a run's.
+        write_json(self.path / "config.json", dataclasses.asdict(record.settings))
+        write_json(self.path / "vocabulary.json", record.vocabulary.words, indent=0)
+        for name, fingerprints in zip(_SEEN, record.seen, strict=True):
+            write_json(self.path / name, fingerprints.tolist(), indent=None)
+        if not (train.games or (resumed and self._present(_ANSWERS))):
+            write_json(self.path / _ANSWERS, _answers(record.settings, train), indent=None)
+        if resumed:  # The format version rises only once the other files have that format.
+            write_json(self.path / _HEADER, header)
+
+    def answers(self, length: int) -> tuple[list[str], np.ndarray]:
+        """The texts of the training answers, and their word ids [answers, length]."""
+        texts, sentences = zip(*read_json(self.path / _ANSWERS), strict=True)
+        padded = [words + [PAD] * (length - len(words)) for words in sentences]
+        return list(texts), np.array(padded, np.int32)
+
+    def set_aside(self, phases: Sequence[str]) -> None:
+        """Moves away phases that followed from weights which are about to be trained further."""
+        phases = [phase for phase in phases if phase in self.trained_phases()]
+        hosts.wait_for_all()
+        if phases and hosts.is_lead():
+            folder = self._supersede(copied=[_LOG], moved=["evaluation"])
+            for phase in phases:
+                self.checkpoints(phase).folder.rename(folder / phase)
+            say(f"An earlier phase got longer, so {', '.join(phases)} starts anew. See {folder}.")
+        hosts.wait_for_all()
+
+    def set_aside_evaluations(self) -> None:
+        """Moves away the results of weights that have been trained further since."""
+        if hosts.is_lead() and self._present("evaluation"):
+            folder = self._supersede(copied=[], moved=["evaluation"])
+            say(f"The evaluations from before this training are now in {folder}.")
+
+    def _keep_earlier_run(self) -> None:
+        """A run without checkpoints cannot go on, but its config, log and scores still count."""
+        if self._present(*_RESULTS):
+            folder = self._supersede([_HEADER, *_RECORD, _ANSWERS], [*_RESULTS, "tensorboard"])
+            say(f"The run in this folder has no checkpoint to go on from. It is now in {folder}.")
+
+    def _supersede(self, copied: Sequence[str], moved: Sequence[str]) -> epath.Path:
+        folders = (self.path / "superseded" / str(number) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir(parents=True)
+        for name in self._present(*copied):
+            (self.path / name).copy(folder / name)
+        for name in self._present(*moved):
+            (self.path / name).rename(folder / name)
+        return folder
+
+    def _present(self, *names: str) -> list[str]:
+        return [name for name in names if (self.path / name).exists()]
+
+    def _header(self) -> dict[str, Any]:
+        if not (self.path / _HEADER).exists():
+            raise UserError(f"{self.path} is not a run folder: it has no run.json.")
+        header = read_json(self.path / _HEADER)
+        migrations.require_readable(header, self.path)
+        return header

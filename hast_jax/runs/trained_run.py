@@ -1,0 +1,111 @@
+"""A run's model with its weights, and the splits that it can be used on."""
+
+import dataclasses
+import os
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from hast_jax.core import hosts
+from hast_jax.data import catalogue
+from hast_jax.data.preparation import prepare_split
+from hast_jax.data.split import Split, training_splits
+from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import Seen
+from hast_jax.evaluation.predictor import Predictor
+from hast_jax.recipes.registry import build_model
+from hast_jax.models.network import Network, Params
+from hast_jax.recipes.settings import DataSettings
+from hast_jax.tfds_builders.records import located
+from hast_jax.runs.model_choice import Choice, choose
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_record import RunRecord
+
+
+class DataChoice(NamedTuple):
+    """In place of the run's settings of these names."""
+
+    source_dir: str = ""
+    data_dir: str = ""
+    features: str = ""
+    version: str = ""
+
+    @property
+    def names_files(self) -> bool:
+        return bool(self.source_dir or self.features or self.version)
+
+
+RUNS_OWN = DataChoice()
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedRun:
+    path: epath.Path
+    record: RunRecord
+    model: Network
+    params: Params
+    choice: Choice
+
+    @classmethod
+    def load(
+        cls, workdir: str | os.PathLike[str], phase: str = "", kind: str = "best"
+    ) -> TrainedRun:
+        folder = RunFolder(workdir)
+        record = folder.read()
+        settings = record.settings
+        model = build_model(settings.model, len(record.vocabulary), settings.data.games)
+        choice = choose(folder, settings, phase, kind)
+        params = folder.checkpoints(choice.phase).restore_params(choice.kind)
+        return cls(folder.path, record, model, params, choice)
+
+    @property
+    def reranks(self) -> bool:
+        return self.choice.stage > 1
+
+    def seen(self, data: DataChoice = RUNS_OWN) -> Seen:
+        """Returns what the weights were trained on, and picked on if they were picked."""
+        seen = self.record.whole_seen(data.data_dir)
+        return seen if self.choice.val else seen._replace(val_dialogs=Seen().val_dialogs)
+
+    def scores(
+        self, split: Split, withhold: str = "", batch_size: int | None = None
+    ) -> list[np.ndarray]:
+        """Returns one array of scores for each ranking stage in use."""
+        batch_size = batch_size or self.record.settings.eval_batch_size
+        return Predictor(self.model, split, batch_size, withhold).scores(self.params, self.reranks)
+
+    def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
+        """Refuses data that would give a wrong score."""
+        record, data = self.record, self._data_settings(choice)
+        part_of_val = data.train_on_val and not choice.source_dir and name != "test"
+        file = "val" if part_of_val else name
+        with hosts.lead_first():
+            known = catalogue.completed(data, record.origins)
+            prepared = prepare_split(
+                data, file, known, None if choice.names_files else record.origins
+            )
+        if file in record.origins and not choice.names_files:
+            with located(f"Cannot evaluate {self.path} without --source_dir"):
+                record.require_same_data({file: prepared.origin})
+        if images := prepared.images:
+            images.kind.require(record.features, images.origin.files[0], "the run's")
+        if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
+            raise UserError(f"{self.path} was trained on v1.0, which contains all of v0.9.")
+        if part_of_val:
+            return training_splits({"val": prepared}, record.vocabulary, data)[name]
+        return Split(prepared, record.vocabulary, data)
+
+    def _data_settings(self, choice: DataChoice) -> DataSettings:
+        trained = self.record.settings.data
+        data = dataclasses.replace(
+            trained,
+            source_dir=choice.source_dir,
+            data_dir=choice.data_dir or self.record.data_dir,
+            features=choice.features or trained.features,
+            version=choice.version or trained.version,
+            generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,
+        )
+        if data.has_features != trained.has_features:
+            raise UserError(f"--features does not fit a run with data.features={trained.features}.")
+        return data

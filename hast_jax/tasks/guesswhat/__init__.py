@@ -1,0 +1,1 @@
+"""GuessWhat?!: pick the object that a game's questions were about."""

@@ -1,0 +1,1 @@
+"""VisDial: rank the candidate answers of every round."""
