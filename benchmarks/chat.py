@@ -11,8 +11,8 @@ import time
 
 import hast_jax
 from hast_jax.core import runtime
+from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.training.initialization import initial_params
 from hast_jax.training.run_plan import plan_run
@@ -23,9 +23,9 @@ TURNS = 25
 
 def measure(config: str, flags: list[str], run: RunFolder) -> dict[str, float]:
     record, phases, val = plan_run(load_settings(config, flags), run)
-    model = build_model(record.settings.model, len(record.vocabulary))
-    run.write(record, phases[0].split)
-    params = initial_params(model, record.settings, record.vocabulary, val)
+    model = build_model(record.settings, record.tokenizer)
+    run.write(record, phases[0].split.training_answers())
+    params = initial_params(model, record.settings, val)
     stages: list[dict[str, float]] = [{}] * (1 + record.settings.model.reranker)
     run.checkpoints("joint").save_params("best", 1, params, val=stages)
 

@@ -1,29 +1,24 @@
 """Times preparing, starting and feeding at full size, on generated files. They take 10 GB."""
 
 import argparse
+import dataclasses
 import json
 import shutil
 import time
 from pathlib import Path
 from typing import Any
 
+import hast_jax
 from benchmarks.commands import data_flags, timed
 from benchmarks.full_size_files import write_guesswhat, write_visdial
-from benchmarks.ours import load_splits
 from hast_jax.core import runtime
 from hast_jax.core.files import local_path
-from hast_jax.data.loader import Loader
-from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
 
 
 def input_rate(flags: list[str], hast: bool, steps: int = 300) -> int:
-    settings = load_settings("hacan_hast", flags)
-    vocabulary, train, _ = load_splits(settings)
-    layout = build_model(settings.model, len(vocabulary)).layout(training=True, hast=hast)
-    batches = Loader(train, settings.batch_size, 1, layout, training=True).shuffled(
-        [0], range(1 + steps)
-    )
+    experiment = hast_jax.Experiment("hacan_hast", "hast" if hast else "supervised", flags)
+    phase = dataclasses.replace(experiment.phase, steps=1 + steps)
+    batches = phase.batches(experiment.settings, experiment.model)
     next(batches)
     start = time.perf_counter()
     return round(sum(len(dialogs) for dialogs, _ in batches) / (time.perf_counter() - start))

@@ -23,7 +23,6 @@ from hast_jax.core import parallel, runtime
 from hast_jax.core.console import say
 from hast_jax.data.loader import Loader
 from hast_jax.evaluation.predictor import GENERATIVE_DIALOGS
-from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.selfcheck.trials import Trial, Trials
 
 ON_A_GPU = {"sentence_layout": "tree", "step_shape": "wide", "precision": "bfloat16"}
@@ -63,20 +62,15 @@ def training_counts(trial: Trial, device: Any) -> dict[str, Any]:
 def evaluation_counts(trial: Trial, device: Any) -> dict[str, Any]:
     """Counts one batch, after the answers of the split have been encoded."""
     model, split, settings = trial.model, trial.phase.split, trial.settings
-    size = GENERATIVE_DIALOGS if settings.model.generative else settings.eval_batch_size
+    size = GENERATIVE_DIALOGS if model.scorer.generative else settings.eval_batch_size
     batch = Loader(split, size, 1, model.layout(training=False)).batch(range(size))
     vectors = None
-    if not (settings.model.generative or split.games):
-        width = (
-            settings.model.mfb_size
-            if settings.model.encoder == "mfb"
-            else settings.model.hidden_size
-        )
+    if model.encodes_answers:
+        width = model.encoder.context_size or model.hidden_size
         vectors = jax.ShapeDtypeStruct((len(split.answers), width), np.float32)
 
     def score(params: Any, batch: Any, vectors: Any) -> Any:
-        with computed_as(settings.model):
-            return model.apply({"params": params}, jax.tree.map(lambda x: x[0], batch), vectors)
+        return model.apply({"params": params}, jax.tree.map(lambda x: x[0], batch), vectors)
 
     return counts(score, (trial.params, batch, vectors), device)
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from hast_jax.core import runtime
 from hast_jax.core.files import read_json, write_json
+from hast_jax.core.tallies import Tally
 from hast_jax.report.sensitivity import probe_tallies, run_probes, true_ranks
 from hast_jax.runs.trained_run import TrainedRun
-from hast_jax.tasks.visdial.metrics import Tally, rank_tallies
+from hast_jax.tasks.visdial.metrics import rank_tallies
 
 PROBED_DIALOGS = 500
 KINDS = ("withheld", "tampered")
@@ -23,9 +24,9 @@ def measure(trained: TrainedRun) -> dict[str, Tally]:
     val = trained.split("val")
     scores, dialogs = trained.scores(val)[-1], [val.dialog(index) for index in range(len(val))]
     tallies = {"mrr": rank_tallies(true_ranks(dialogs, scores))["mrr"]}
-    outcomes = run_probes(val, scores[:PROBED_DIALOGS], trained.scores, KINDS)
+    outcomes = run_probes(trained.task, val, scores[:PROBED_DIALOGS], trained.scores, KINDS)
     for kind in KINDS:
-        true, changed = probe_tallies(outcomes, kind, games=False)
+        true, changed = probe_tallies(trained.task, outcomes, kind)
         tallies[kind] = Tally(true.sums - changed.sums, true.counts)
     return tallies
 

@@ -1,12 +1,13 @@
 """What both sides are fed: real dialogs, and random features of the paper's shape."""
 
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from hast_jax.data.split import Split
-from hast_jax.text.tokenizer import END, PAD
+from hast_jax.core.padding import PAD
+from hast_jax.tasks.visdial.data import VisdialSplit
 from hast_jax.tfds_builders.source_folder import dialog_files
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
@@ -30,14 +31,14 @@ def write_random_features(source_dir: Path, folder: Path) -> None:
         path.with_suffix(".partial").rename(path)
 
 
-def write_starter_dialogs(split: Split, count: int, vocabulary_size: int, path: Path) -> None:
+def write_starter_dialogs(split: Any, count: int, path: Path) -> None:
     """The split's first dialogs as the tensors that the starter's networks take."""
     examples = [_starter_example(split, index) for index in range(min(count, len(split)))]
     arrays = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-    np.savez(path, allow_pickle=False, vocabulary_size=vocabulary_size, **arrays)
+    np.savez(path, allow_pickle=False, vocabulary_size=len(split.tokenizer), **arrays)
 
 
-def _starter_example(split: Split, index: int) -> dict[str, np.ndarray]:
+def _starter_example(split: VisdialSplit, index: int) -> dict[str, np.ndarray]:
     dialog = split.dialog(index)
     questions = split.questions[dialog.questions]
     answers = split.answer_words(dialog.answers)
@@ -48,7 +49,7 @@ def _starter_example(split: Split, index: int) -> dict[str, np.ndarray]:
     for row, question, answer in zip(history, questions, answers, strict=True):
         words = said[said != PAD][:STARTER_HISTORY]
         row[: len(words)] = words
-        said = np.concatenate([words, question, answer, [END]])
+        said = np.concatenate([words, question, answer, [split.tokenizer.end]])
 
     example = {"hist": history}
     options = split.answer_words(dialog.options)

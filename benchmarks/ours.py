@@ -6,40 +6,30 @@ from collections.abc import Callable
 
 import jax
 
+import hast_jax
 from benchmarks.worker import for_a_second, serve
 from hast_jax.core import parallel, runtime
-from hast_jax.data.preparation import prepare_for_training
-from hast_jax.data.split import Split, training_splits, training_vocabulary
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
-from hast_jax.recipes.settings import Settings
-from hast_jax.text.tokenizer import Vocabulary
-from hast_jax.training.initialization import initial_params
-from hast_jax.training.loop import phase_batches
-from hast_jax.training.phases import plan_phases
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
 
-def load_splits(settings: Settings) -> tuple[Vocabulary, Split, Split]:
-    prepared = prepare_for_training(settings.data)
-    vocabulary = training_vocabulary(prepared, settings.data)
-    train, val = training_splits(prepared, vocabulary, settings.data).values()
-    return vocabulary, train, val
-
-
-def make_work(task: str, settings: Settings) -> Callable[[], int]:
-    """A training step on the next batch, or all of val from its records to its metrics."""
-    vocabulary, train, val = load_splits(settings)
-    model = build_model(settings.model, len(vocabulary), settings.data.games)
-    params = initial_params(model, settings, vocabulary, train)
+def make_work(task: str, config: str, overrides: list[str]) -> Callable[[], int]:
+    """Returns a training step on the next batch, or an evaluation of all of val."""
+    experiment = hast_jax.Experiment(config, "" if task == "evaluate" else task, overrides)
+    settings, model, phase, val = (
+        experiment.settings,
+        experiment.model,
+        experiment.phase,
+        experiment.val,
+    )
+    params = experiment.initial_params()
     if task == "evaluate":
-        if settings.model.generative:  # It shares nothing between batches, and is slow.
+        if model.scorer.generative:  # It shares nothing between batches, and is slow.
             val = val.subset(slice(settings.batch_size))
         predictor = Predictor(model, val, settings.eval_batch_size)
-        scorecard = Scorecard(val, Seen())
+        scorecard = Scorecard(settings.task, val, Seen())
 
         def evaluate() -> int:
             scorecard.fill(predictor.scores(params))
@@ -47,10 +37,9 @@ def make_work(task: str, settings: Settings) -> Callable[[], int]:
 
         return evaluate
 
-    [phase] = (phase for phase in plan_phases(settings, train) if phase.name == task)
-    train_step = make_train_step(model, phase.objective, settings.adam_beta2)
-    state = parallel.replicate(fresh_state(params))
-    batches, steps = phase_batches(settings, model, phase), itertools.count()
+    train_step = make_train_step(model, phase.objective, phase.optimizer)
+    state = parallel.replicate(fresh_state(params, phase.optimizer))
+    batches, steps = phase.batches(settings, model), itertools.count()
     means, on_cpu = None, jax.default_backend() == "cpu"
 
     def step() -> int:
@@ -69,7 +58,7 @@ def main() -> None:
     task, config, *overrides = sys.argv[1:]
     runtime.configure()
     jax.config.update("jax_enable_compilation_cache", False)
-    work = make_work(task, load_settings(config, overrides))
+    work = make_work(task, config, overrides)
     compilations: list[float] = []
 
     def note_compilation(event: str, duration_secs: float, **_: object) -> None:

@@ -10,9 +10,9 @@ from benchmarks.history_use import KINDS, read_tallies
 from benchmarks.trial_runs import PROBES_FILE, cpu_minutes, last_phase_metrics
 from benchmarks.trials import HAST_ARMS, SEEDS, SHORT_EPOCHS, TRIALS
 from hast_jax.core.files import read_json
+from hast_jax.core.tallies import Tally
 from hast_jax.evaluation.comparison import compare
 from hast_jax.runs.metrics_log import read_log
-from hast_jax.tasks.visdial.metrics import Tally
 
 Row = Sequence[str]
 

@@ -15,14 +15,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import hast_jax
 from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.inputs import write_random_features, write_starter_dialogs
-from benchmarks.ours import load_splits
 from benchmarks.worker import Worker
 from hast_jax.core import runtime
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path, read_json
-from hast_jax.recipes.loading import load_settings
 from hast_jax.tfds_builders.source_folder import dialog_files
 
 CONFIG = "hacan_hast"
@@ -138,10 +137,10 @@ def main() -> None:
     write_random_features(arguments.source_dir, scratch / "features")
     source_dir = arguments.source_dir
     flags = data_flags(source_dir=source_dir, features=scratch / "features", data_dir=scratch)
-    vocabulary, train, val = load_splits(load_settings(CONFIG, flags))
-    for task, split in (("train", train), ("evaluate", val)):
+    experiment = hast_jax.Experiment(CONFIG, overrides=flags)
+    for task, split in (("train", experiment.phase.split), ("evaluate", experiment.val)):
         count = (2 * turns + 1) * max(STARTER_BATCH_SIZES)
-        write_starter_dialogs(split, count, len(vocabulary), scratch / f"{task}.npz")
+        write_starter_dialogs(split, count, scratch / f"{task}.npz")
 
     def ours(task: str, config: str = CONFIG, *more: str) -> Command:
         return [sys.executable, "-m", "benchmarks.ours", task, config, *flags, *more]

@@ -9,17 +9,32 @@ Shapes in comments and docstrings name their axes by this legend:
     I  attended items     J  guidances         k, l  MFB's factors and width
 """
 
-import os
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hast_jax import errors
+
+__all__ = ["Experiment", "configure", "errors", "evaluate", "export", "load", "train"]
+_MODULES = {
+    "Experiment": "api.experiments",
+    "configure": "core.runtime",
+    "evaluate": "api.evaluation",
+    "export": "api.exporting",
+    "load": "api.model",
+    "train": "api.training",
+}
 
 if TYPE_CHECKING:
-    from hast_jax.api.model import Model
+    from hast_jax.api.evaluation import evaluate
+    from hast_jax.api.experiments import Experiment
+    from hast_jax.api.exporting import export
+    from hast_jax.api.model import load
+    from hast_jax.api.training import train
+    from hast_jax.core.runtime import configure
 
 
-def load(
-    workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
-) -> Model:
-    """Loads a run's model, by default the one that scored best on val; see `docs/api.md`."""
-    from hast_jax.api.model import Model  # Late, so that `--help` starts without JAX.
-
-    return Model(workdir, phase, checkpoint, **data)
+def __getattr__(name: str) -> Any:
+    """Imports the API when it is first used, so that `--help` and `score` start without JAX."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hast_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hast_jax.{_MODULES[name]}"), name)

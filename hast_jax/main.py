@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from hast_jax.commands import flags
 from hast_jax.core import runtime, streams
 from hast_jax.core.bucket_errors import reaching_buckets
-from hast_jax.errors import StoppedError, UserError, fitting_in_memory
+from hast_jax.errors import StoppedError, UserError, fitting_in_memory, fitting_weights
 
 WITHOUT_JAX = ("score", "compare")
 WITHOUT_DEVICES = (*WITHOUT_JAX, "prepare")
@@ -62,7 +62,7 @@ def _run(arguments: argparse.Namespace) -> None:
     elif arguments.command not in WITHOUT_DEVICES:
         importlib.import_module("hast_jax.core.accelerators").require_requested()
     less_memory = _LESS_MEMORY.get(arguments.command, "Close other programs.")
-    with fitting_in_memory(less_memory), reaching_buckets():
+    with fitting_in_memory(less_memory), fitting_weights(), reaching_buckets():
         result = importlib.import_module(f"hast_jax.commands.{arguments.command}").run(arguments)
     if result is not None:
         streams.write_output(f"{json.dumps(result)}\n")

@@ -17,11 +17,10 @@ from hast_jax.core.files import in_bucket, local_path
 from hast_jax.core.storage import stored_path
 from hast_jax.data import catalogue, stored_glove
 from hast_jax.data.catalogue import Origins, data_folder
-from hast_jax.data.finding import dialog_builder
-from hast_jax.data.preparation import settled, training_names
+from hast_jax.data.preparation import resolve_settings, training_names
+from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.runs.model_choice import choose
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
@@ -53,17 +52,20 @@ def _check_training(arguments: argparse.Namespace) -> None:
     _require_bucket("data.data_dir", settings.data.data_dir)
     _refuse_source_folder("data.source_dir", settings.data.source_dir)
 
-    inherited = earlier = RunFolder(arguments.workdir).resumable()
+    run = RunFolder(arguments.workdir)
+    inherited = earlier = run.resumable()
     if settings.init_from and not earlier:
         inherited = _trained_run("init_from", settings.init_from, settings.init_phase)
         require_same_model(inherited, settings, inherited.features)
     # Without GloVe, since settling it would copy the whole file to this machine.
-    data, known = settled(
+    data, known = resolve_settings(
         dataclasses.replace(settings.data, glove=""), inherited.origins if inherited else None
     )
     data = dataclasses.replace(data, glove=settings.data.glove)
     if earlier:
-        earlier.require_same_settings(dataclasses.replace(settings, data=data))
+        earlier.require_same_settings(
+            dataclasses.replace(settings, data=data), run.trained_phases()
+        )
     if not data.generated_dialogs:
         _require_prepared(data, known, training_names(data))
     if data.glove and not (inherited or _is_uploaded(data.glove) or stored_glove.find(data)):
@@ -114,7 +116,7 @@ def _trained_run(name: str, workdir: str, phase: str, kind: str = "best") -> Run
 
 
 def _require_prepared(data: DataSettings, known: Origins, names: Sequence[str]) -> None:
-    data_dir, dialogs = data_folder(data), dialog_builder(data)
+    data_dir, dialogs = data_folder(data), data.builder
     for name in names:
         origin = known.get(name)
         if not (origin and dialogs.is_stored(origin.dialogs, data_dir, origin.dialogs_version)):

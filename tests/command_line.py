@@ -10,6 +10,12 @@ from pathlib import Path
 from hast_jax.main import main
 from tests.samples import TINY
 
+# These overrides learn the train split by heart. Its random ranks have an MRR of about 0.3.
+FITTING = (
+    *("batch_size=11", "model.hidden_size=24", "model.dropout=0", "supervised.epochs=50"),
+    *("supervised.learning_rate=0.02", "supervised.decay_every=99"),
+)
+
 
 class CommandLine:
     def __init__(self, capture):

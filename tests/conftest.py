@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -36,6 +37,14 @@ def ctrl_c_as_in_a_terminal():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_compiled_programs():
+    """Each program maps memory, and Linux aborts a process that has 65,530 maps."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,15 @@
 """Small random files of GuessWhat?!, and the same games as plain lists."""
 
-import dataclasses
 import json
 from typing import NamedTuple
 
 import numpy as np
 
+from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
-from hast_jax.data.split import training_splits, training_vocabulary
+from hast_jax.data.split import training_splits, training_tokenizer
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
-from hast_jax.tasks.visdial.batching import make_batch
-from tests.samples import TINY, regions_of, sentences, write_features
+from tests.samples import TINY, model_of, regions_of, sentences, write_features
 
 ANSWERS = ["Yes", "No", "N/A"]
 ROUNDS = [1, 2, 18, 3, 5, 4, 2]
@@ -91,20 +89,19 @@ class GameSample:
         flags = [*FLAGS, f"--config.data.source_dir={folder}", "--config.model.dropout=0"]
         self.settings = load_settings("guesswhat_hacan_hast", flags)
         prepared = prepare_for_training(self.settings.data)
-        self.vocabulary = training_vocabulary(prepared, self.settings.data)
-        self.split = training_splits(prepared, self.vocabulary, self.settings.data)["train"]
+        self.tokenizer = training_tokenizer(prepared, self.settings.data)
+        self.split = training_splits(prepared, self.tokenizer, self.settings.data)["train"]
         self.games = [self._plain(record, with_images) for record in TRAIN]
 
     def model(self, encoder, **changes):
-        settings = dataclasses.replace(self.settings.model, encoder=encoder, **changes)
-        return build_model(settings, len(self.vocabulary), games=True)
+        return model_of(self.settings, self.tokenizer, encoder=encoder, **changes)
 
     def batch(self, model, indices, size):
         return make_batch(self.split, indices, size, model.layout(training=True))
 
     def _plain(self, record, with_images):
         def ids(words):
-            return [self.vocabulary.words.index(word) for word in words]
+            return [self.tokenizer.words.index(word) for word in words]
 
         def box(x, y, w, h, width=640, height=400):
             corners = [x / width, (height - y - h) / height, (x + w) / width, (height - y) / height]

@@ -10,4 +10,6 @@ from hast_jax.core import hosts
 
 if sys.argv[3:]:
     hosts.join(sys.argv[3], 2, int(sys.argv[4]))
-np.savez(sys.argv[2], **importlib.import_module("tests.test_devices").compute(Path(sys.argv[1])))
+np.savez(
+    sys.argv[2], **importlib.import_module("tests.core.test_devices").compute(Path(sys.argv[1]))
+)

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.encoders.base import Encoding
-from hast_jax.text.tokenizer import PAD
+from hast_jax.core.padding import PAD
+from hast_jax.models.encoders.base import DialogEncoder, Encoding
 from tests.reference.encoders import Encoded
 from tests.reference.layers import linear
 
@@ -14,12 +14,10 @@ def bag(tokens, embeddings):
     return (embeddings[tokens] * (tokens != PAD)[..., None]).sum(axis=-2)
 
 
-class RecurrentEncoder(nn.Module):
-    size: int
-
+class RecurrentEncoder(DialogEncoder):
     def setup(self):
-        self.listen = nn.Dense(self.size)
-        self.respond = nn.Dense(self.size)
+        self.listen = nn.Dense(self.hidden_size)
+        self.respond = nn.Dense(self.hidden_size)
 
     def __call__(self, inputs, train=False):
         return Encoding.of(self.cache(inputs)[1])
@@ -28,7 +26,7 @@ class RecurrentEncoder(nn.Module):
         dialogs, embeddings = inputs
         questions = bag(dialogs.questions.tokens(), embeddings)
         rows = bag(dialogs.history.tokens(), embeddings)
-        states = [jnp.zeros((len(rows), self.size))]
+        states = [jnp.zeros((len(rows), self.hidden_size))]
         for row in rows.swapaxes(0, 1):
             states.append(self._hear(states[-1], row))
         states = jnp.stack(states[1:], axis=1)
@@ -36,7 +34,7 @@ class RecurrentEncoder(nn.Module):
 
     def state_after(self, cache, answers):
         questions, _, states, embeddings = cache
-        before = jnp.broadcast_to(states[:, :-1], (*answers.shape[:-1], self.size))
+        before = jnp.broadcast_to(states[:, :-1], (*answers.shape[:-1], self.hidden_size))
         return self._hear(before, questions[:, :-1] + bag(answers, embeddings))
 
     def step(self, cache, state, round_index):

@@ -7,16 +7,18 @@ import h5py
 import jax
 import numpy as np
 
+from hast_jax.core.keys import assemble
+from hast_jax.data.batching import make_batch
 from hast_jax.data.preparation import prepare_for_training
-from hast_jax.data.split import Split
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.objectives.terms import StepKeys
+from hast_jax.objectives.forward import StepKeys
+from hast_jax.objectives.terms import Hast, StageOne
+from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
-from hast_jax.tasks.visdial.batching import make_batch
-from hast_jax.text.tokenizer import UNKNOWN, Vocabulary
+from hast_jax.tasks.visdial.losses import StageTwo
+from hast_jax.text.tokenizer import Tokenizer
 from tests.reference import Dialog, Round
 from tests.reference.model import Literal
 
@@ -133,20 +135,21 @@ class Sample:
         flags = [*TINY, f"--config.data.source_dir={source_dir}"]
         self.settings = load_settings("hacan_hast", flags)
         prepared = prepare_for_training(self.settings.data)["train"]
-        self.vocabulary = Vocabulary.from_counts(prepared.dialogs.word_counts(prepared.kept), 1)
-        self.split = Split(prepared, self.vocabulary, self.settings.data)
+        self.tokenizer = Tokenizer.from_counts(prepared.dialogs.word_counts(prepared.kept), 1)
+        self.split = self.settings.data.open_split(prepared, self.tokenizer)
         data = json.loads((source_dir / "visdial_1.0_train.json").read_text())["data"]
         self.dialogs = [self._plain(index, data) for index in range(len(data["dialogs"]))]
 
     def batch(self, model, indices, size=None, **options):
         """One for training, which serves for scoring too."""
-        layout = model.layout(training=True, hast=True, **options)
-        layout = dataclasses.replace(layout, replies=model.settings.generative)
+        layout = model.layout(training=True, rollouts=True, **options)
+        layout = dataclasses.replace(layout, replies=model.scorer.generative)
         return make_batch(self.split, indices, size or len(indices), layout)
 
     def model(self, config="hacan_hast", **changes):
-        recipe = load_settings(config, [*TINY, "--config.model.dropout=0"]).model
-        return build_model(dataclasses.replace(recipe, **changes), len(self.vocabulary))
+        return model_of(
+            load_settings(config, [*TINY, "--config.model.dropout=0"]), self.tokenizer, **changes
+        )
 
     def params(self, model, batch=None):
         return random_params(model, batch or self.batch(model, [0]))
@@ -160,8 +163,8 @@ class Sample:
         ]
 
         def ids(text, cap):
-            words = self.vocabulary.words
-            return [words.index(w) if w in words else UNKNOWN for w in text.split()[:cap]]
+            words = self.tokenizer.words
+            return [words.index(w) if w in words else 1 for w in text.split()[:cap]]
 
         rounds = [
             Round(
@@ -174,6 +177,19 @@ class Sample:
         ]
         regions = regions_of(dialog["image_id"]).astype(np.float32)
         return Dialog(regions, ids(dialog["caption"], 7), rounds)
+
+
+def model_of(settings, tokenizer, **changes):
+    """The model carries its settings, so that the literal forms need not trust its parts."""
+    keys = dataclasses.replace(settings.model, **changes)
+    model = build_model(dataclasses.replace(settings, model=keys), tokenizer)
+    vars(model)["settings"] = keys
+    return model
+
+
+def objective_of(rerank=False, hast=None):
+    first = assemble(Hast, hast) if hast else StageOne()
+    return ((1.0, first), (1.0, StageTwo()))[: 1 + rerank]
 
 
 def random_params(module, *inputs, scale=0.6, seed=0):
@@ -194,7 +210,7 @@ def write_run(folder, sample, config, change=None, **changes):
     origins = {name: split.origin for name, split in prepare_for_training(settings.data).items()}
     seen = Seen(sample.split.fingerprints(), sample.split.image_fingerprints())
     run = RunFolder(folder)
-    record = RunRecord(settings, sample.vocabulary, origins, sample.split.images.kind, False, seen)
-    run.write(record, sample.split)
+    record = RunRecord(settings, sample.tokenizer, origins, sample.split.images.kind, False, seen)
+    run.write(record, sample.split.training_answers())
     run.checkpoints(phase).save_params("best", 1, params, val=[{}] * (1 + model.settings.reranker))
     return Literal(model, params)

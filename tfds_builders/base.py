@@ -30,7 +30,7 @@ def data_root(data_dir: str | os.PathLike[str] | None) -> epath.Path:
 
 
 def working_folder(data_dir: Any) -> Path:
-    """Where that data is built and read. Records are read at random, which buckets do slowly."""
+    """Returns where that data is built and read. Buckets are slow to read at random."""
     return cache_folder() / "prepared" if in_bucket(data_dir) else Path(data_dir)
 
 

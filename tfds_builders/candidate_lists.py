@@ -21,7 +21,7 @@ def candidate_lists(
     questions: np.ndarray,
     answers: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each round's shuffled options [rounds, N], and its true answer's place among them.
+    """Returns each round's shuffled options [rounds, N], and its true answer's place among them.
 
     They are the true answer, those to the most similar questions, the most popular ones, and
     then random ones, with no text twice. `questions` and `answers` [rounds] index the texts.
@@ -60,13 +60,13 @@ def _by_first_use(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _first_alike(texts: Sequence[str]) -> np.ndarray:
-    """For each text, the first that differs from it only in case, blanks or a full stop."""
+    """Finds for each text the first that differs from it only in case, blanks or a full stop."""
     first: dict[str, int] = {}
     return np.array([first.setdefault(normalized(t).rstrip(". "), i) for i, t in enumerate(texts)])
 
 
 def _most_similar(texts: Sequence[str], searched: np.ndarray) -> Iterator[np.ndarray]:
-    """For each text, places in `searched` by falling cosine of their TF-IDF vectors."""
+    """Returns for each text the places in `searched`, by falling cosine of TF-IDF vectors."""
     from scipy import sparse  # `score` starts without it.
 
     pool = TokenizedPool.of((re.findall(r"\w+", text.lower()) or [""] for text in texts), {})

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hast_jax.core.padding import NONE
 from hast_jax.text.words import TokenizedPool, normalized
 from hast_jax.tfds_builders.base import SourceBuilder, flattened
-from hast_jax.tfds_builders.records import NONE
 
 DIALOGS_PER_SHARD = 20_000
 
@@ -26,8 +26,8 @@ class DialogBuilder(SourceBuilder, skip_registration=True):  # type: ignore[call
     def pool(self, name: str) -> TokenizedPool:
         return TokenizedPool(self.metadata[f"{name}_tokens"], self.metadata[f"{name}_offsets"])
 
-    def said(self, name: str, chosen: np.ndarray) -> np.ndarray:
-        """The entries of that pool which the `chosen` dialogs say, with repeats."""
+    def utterances(self, name: str, chosen: np.ndarray) -> np.ndarray:
+        """Returns the entries of that pool which the `chosen` dialogs say, with repeats."""
         if name == "captions":
             return np.flatnonzero(chosen)
         said = self.metadata[f"{name}_said"][np.repeat(chosen, self.metadata["round_counts"])]
@@ -35,7 +35,9 @@ class DialogBuilder(SourceBuilder, skip_registration=True):  # type: ignore[call
 
     def word_counts(self, chosen: np.ndarray) -> dict[str, int]:
         words = self.metadata["words"]
-        counts = (self.pool(n).word_counts(self.said(n, chosen), len(words)) for n in self.POOLS)
+        counts = (
+            self.pool(n).word_counts(self.utterances(n, chosen), len(words)) for n in self.POOLS
+        )
         return dict(zip(words, sum(counts, np.zeros(1, int)).tolist(), strict=True))
 
     def _store_pools(

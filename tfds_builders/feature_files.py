@@ -63,7 +63,7 @@ def require_sizes(images: int, regions: int, width: int) -> None:
 
 
 def make_image(image_id: int, features: np.ndarray, boxes: np.ndarray, size: list[int]) -> Image:
-    """In half precision. Extractors leave zeros for an image that they failed on."""
+    """Makes an image in half precision. Extractors leave zeros for one that they failed on."""
     half, largest = np.finfo(np.float16), np.abs(features).max(initial=0)
     if largest == 0:
         features, boxes = features[:0], boxes[:0]
@@ -77,7 +77,7 @@ def make_image(image_id: int, features: np.ndarray, boxes: np.ndarray, size: lis
 
 
 def id_in_name(name: str) -> int:
-    """The id of `132417`, `132417.0` or `COCO_train2014_000000132417.jpg`."""
+    """Returns the id of `132417`, `132417.0` or `COCO_train2014_000000132417.jpg`."""
     match = re.fullmatch(r"(?:[a-z]\w*_)?(\d{1,18})(?:\.0*|\.[a-z]+)?", name.strip(), re.IGNORECASE)
     if not match:
         raise UserError(f"image ids must be whole numbers or COCO's file names, not {name!r:.40}.")
@@ -85,7 +85,7 @@ def id_in_name(name: str) -> int:
 
 
 def split_named(text: str) -> str | None:
-    """The VisDial v1.0 split that a name speaks of, if it is just one."""
+    """Returns the VisDial v1.0 split that a name speaks of, if it is just one."""
     # All of COCO 2014, its val part too, lies in VisDial's train split.
     text = re.sub(r"trainval|val2014|karpathy_(val|test)", "train", text.lower())
     labels = set(re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", text))

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from hast_jax.core.files import cut_off, require_file
-from hast_jax.errors import UserError
+from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders.feature_files import (
     FeatureFile,
     Image,
@@ -18,7 +18,6 @@ from hast_jax.tfds_builders.feature_files import (
     make_image,
     require_sizes,
 )
-from hast_jax.tfds_builders.records import located
 
 _ID_NAMES = ("image_id", "image_ids", "idx2img")
 # Detectors keep at most this many regions, and the coarsest usual grid has 6 x 6 cells.
@@ -79,7 +78,7 @@ def split_attribute(path: Path) -> str:
 def _opened(path: Path) -> Iterator[h5py.File]:
     require_file(path)
     try:
-        with h5py.File(path, "r", locking=False) as file, located(path):
+        with h5py.File(path, "r", locking=False) as file, error_context(path):
             yield file
     except PermissionError:
         raise

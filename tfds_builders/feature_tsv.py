@@ -11,10 +11,9 @@ import numpy as np
 
 from hast_jax.core.console import progress
 from hast_jax.core.files import read_lines
-from hast_jax.errors import UserError
+from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders.feature_files import FeatureFile, Image, id_in_name, make_image
 from hast_jax.tfds_builders.origins import remembered
-from hast_jax.tfds_builders.records import located
 
 _CUT_OFF = "the line is cut off or damaged ({}). Download or copy the file again."
 
@@ -39,7 +38,7 @@ class _Row(NamedTuple):
         return cls(id_in_name(fields[0].decode(errors="replace")), size, regions, *fields[-2:])
 
     def width(self) -> int:
-        """From the length of the text alone."""
+        """Works out the features' width from the length of the text alone."""
         size = len(self.features) // 4 * 3 - self.features[-2:].count(b"=")
         if len(self.features) % 4 or not size or self.regions < 1 or size % (4 * self.regions):
             raise UserError(_CUT_OFF.format(f"its features do not fill {self.regions} regions"))
@@ -65,13 +64,13 @@ class TsvFile(FeatureFile):
     def open(cls, path: Path, data_dir: Path) -> TsvFile:
         """Reads the file through once, and remembers where its images are."""
         numbers, offsets, ids, counts, widths = np.array(remembered(_index, path, data_dir)).T
-        with located(path):
+        with error_context(path):
             return cls(path, ids, counts, int(widths[0]), "", numbers, offsets)
 
     def images(self, rows: slice) -> Iterator[Image]:
         lines = read_lines(self.path, int(self.offsets[rows][0]))
         for number, (_, _, line) in zip(self.line_numbers[rows], lines, strict=False):
-            with located(f"{self.path}: line {number}"):
+            with error_context(f"{self.path}: line {number}"):
                 yield _Row.parse(line).image()
 
 
@@ -80,7 +79,7 @@ def _index(path: Path) -> list[list[int]]:
     for number, offset, line in progress(read_lines(path), f"reading {path.name}", unit="image"):
         if not index and line.startswith((b"image_id\t", b"img_id\t")):
             continue
-        with located(f"{path}: line {number}"):
+        with error_context(f"{path}: line {number}"):
             row = _Row.parse(line)
             index.append([number, offset, row.image_id, row.regions, row.width()])
             if row.width() != index[0][-1]:

@@ -11,10 +11,10 @@ import numpy as np
 from hast_jax.core import limits
 from hast_jax.core.console import progress
 from hast_jax.core.files import read_json_lines
-from hast_jax.errors import UserError
-from hast_jax.recipes.settings import STATUSES
-from hast_jax.tfds_builders.records import field, located, text_field, typed_field, whole_number
+from hast_jax.errors import UserError, error_context
+from hast_jax.tfds_builders.records import field, text_field, typed_field, whole_number
 
+STATUSES = ("success", "failure", "incomplete")
 ANSWERS = ("Yes", "No", "N/A")
 CATEGORIES = 91  # COCO numbers its 80 from 1 to 90.
 
@@ -31,6 +31,11 @@ class Game(NamedTuple):
     boxes: np.ndarray  # [N, 8]
     target: int  # its place among the objects
 
+    @property
+    def targets(self) -> np.ndarray:
+        """A game has one scored round, which is its last."""
+        return np.array([self.target])
+
 
 @dataclasses.dataclass(frozen=True)
 class GameFile:
@@ -45,7 +50,7 @@ def read_games(path: Path) -> GameFile:
     questions: dict[str, int] = {}
     games, statuses, unasked, generated = [], [], collections.Counter[str](), False
     for place, record in progress(read_json_lines(path), "reading games", unit="game"):
-        with located(place):
+        with error_context(place):
             status = STATUSES[_choice(record, "status", STATUSES)]
             generated |= record.get("generated") is True
             if typed_field(record, "qas", list):
@@ -59,7 +64,7 @@ def read_games(path: Path) -> GameFile:
 
 
 def spatial_features(boxes: np.ndarray, width: float, height: float) -> np.ndarray:
-    """From x, y, w, h in pixels [N, 4] to corners, centre and size in -1..1 with y up [N, 8]."""
+    """Turns x, y, w, h in pixels [N, 4] into corners, centre and size [N, 8] in -1..1, y up."""
     x, y, w, h = (boxes * (2 / width, 2 / height, 2 / width, 2 / height)).T
     left, top = x - 1, 1 - y
     return np.array([left, top - h, left + w, top, left + w / 2, top - h / 2, w, h], np.float32).T

@@ -24,7 +24,7 @@ NUMBERS_PER_SHARD = 2**26
 
 
 def open_features(paths: Sequence[Path], data_dir: Path) -> list[FeatureFile]:
-    """The files of one split, checked against each other."""
+    """Opens the files of one split, and checks them against each other."""
     files: list[FeatureFile] = [
         TsvFile.open(path, data_dir) if is_tsv(path) else H5File.open(path) for path in paths
     ]
@@ -68,7 +68,7 @@ class ImageFeatures(SourceBuilder):
 
     @property
     def regions(self) -> int:
-        """The most that any image has."""
+        """Returns the most regions that any image has."""
         return int(self.metadata["region_counts"].max())
 
     @property
@@ -77,13 +77,13 @@ class ImageFeatures(SourceBuilder):
 
     @functools.cached_property
     def row_of(self) -> dict[int, int]:
-        """The record of each image that has features."""
+        """Returns the record of each image that has features."""
         held = zip(self.metadata["image_ids"].tolist(), self.metadata["region_counts"], strict=True)
         return {image_id: row for row, (image_id, regions) in enumerate(held) if regions}
 
     @functools.cached_property
     def fingerprints(self) -> np.ndarray:
-        """A number for each record that is equal for equal features, whatever their image id."""
+        """Returns a number for each record that is equal for equal features, whatever their id."""
         if "fingerprints" in self.metadata:
             return self.metadata["fingerprints"]
 

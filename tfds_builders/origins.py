@@ -48,7 +48,7 @@ def short_digest(value: object) -> str:
 
 
 def remembered(read: Callable[[Path], Any], path: Path, data_dir: Path) -> Any:
-    """`read(path)` as JSON keeps it, run anew only when the file's size, inode or times change."""
+    """Returns `read(path)` as JSON keeps it, and reads anew only once the file has changed."""
     require_file(path)
     status = path.stat()
     # The change time is there because copying tools restore the modification time.

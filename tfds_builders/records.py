@@ -1,7 +1,5 @@
 """Checked access to the values of a JSON record."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +9,11 @@ from hast_jax.core import limits
 from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
 
-NONE = -1  # in place of an index: no answer, no option, no target
-
-
 _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
 
-@contextlib.contextmanager
-def located(place: object) -> Iterator[None]:
-    """Puts `place` before the message of an error raised inside."""
-    try:
-        yield
-    except UserError as error:
-        raise type(error)(f"{place}: {error}") from error
-
-
 def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
-    """The records of a JSON list, each with its place for messages."""
+    """Returns the records of a JSON list, each with its place for messages."""
     records = read_json(path)
     if not isinstance(records, list) or not records:
         raise UserError(f"{path} must be a list of records with {keys}.")
@@ -54,7 +40,7 @@ def text_field(record: Any, key: str) -> str:
 
 
 def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int:
-    """An integer in range, also one saved as 7.0 or "7"."""
+    """Returns an integer in range, also one saved as 7.0 or "7"."""
     value = field(record, key)
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
         value = int(value)
@@ -65,7 +51,7 @@ def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int
 
 
 def as_numbers(values: Any) -> np.ndarray | None:
-    """A list of numbers, or of their spellings, as a vector; None for anything else."""
+    """Turns a list of numbers, or of their spellings, into a vector, and all else into None."""
     try:
         numbers = np.asarray(values, np.float64)
     except TypeError, ValueError, OverflowError:

@@ -2,26 +2,32 @@
 
 from pathlib import Path
 
+from hast_jax.core.keys import require_one_of
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.recipes.settings import VERSIONS
 from hast_jax.tfds_builders.feature_files import split_named
 from hast_jax.tfds_builders.feature_h5 import split_attribute
 
-GAMES = "guesswhat"  # in place of a version
+VERSIONS = ("1.0", "0.9", "own")  # These are the versions that `auto` looks for.
+GAMES = "guesswhat"  # GuessWhat?! has one version, under this name.
+# The ids of these versions are all COCO's, and so name one photo in any split.
+IN_COCO = (GAMES, "0.9")
+# Each version has a stem for its files, a name for val, and a plain and a packed ending.
+_NAMES = {
+    "1.0": ("visdial_1.0_", "val", ".json", ".zip"),
+    "0.9": ("visdial_0.9_", "val", ".json", ".zip"),
+    "own": ("dialogs_", "val", ".jsonl", ".jsonl.gz"),
+    GAMES: ("guesswhat.", "valid", ".jsonl", ".jsonl.gz"),
+}
 
 
-def _names(version: str, split: str) -> tuple[str, str]:
-    """A dialog file's name, unpacked and packed."""
-    if version in (GAMES, "own"):
-        stem = (
-            f"guesswhat.{split.replace('val', 'valid')}" if version == GAMES else f"dialogs_{split}"
-        )
-        return f"{stem}.jsonl", f"{stem}.jsonl.gz"
-    return f"visdial_{version}_{split}.json", f"visdial_{version}_{split}.zip"
+def _names(version: str, split: str) -> list[str]:
+    require_one_of(_NAMES, version, "The version")
+    stem, val, *endings = _NAMES[version]
+    return [stem + split.replace("val", val) + ending for ending in endings]
 
 
 def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path]]:
-    """The version found, and the dialog file, followed by the dense one if there is one."""
+    """Returns the version found, and the dialog file, followed by the dense one if there is one."""
     if not folder.is_dir():
         raise MissingFileError(f"The source folder {folder} does not exist.")
     versions = VERSIONS if version == "auto" else (version,)
@@ -46,7 +52,7 @@ def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path
 
 
 def feature_paths(place: Path) -> list[Path]:
-    """Those of a file, a folder or a pattern."""
+    """Returns the feature files that a file, a folder or a pattern names."""
     if place.is_dir():
         paths = [p for p in place.iterdir() if p.suffix.lower() in (".h5", ".hdf5") or is_tsv(p)]
     else:
@@ -57,7 +63,7 @@ def feature_paths(place: Path) -> list[Path]:
 
 
 def split_label(path: Path) -> str | None:
-    """The VisDial v1.0 split that a file is for, by its `split` attribute or else its name."""
+    """Returns the split that a file is for, by its `split` attribute or else by its name."""
     return split_by_attribute(path) or split_named(path.name)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hast_jax.core import limits
-from hast_jax.errors import UserError
+from hast_jax.errors import UserError, error_context
 from hast_jax.text.words import normalized
-from hast_jax.tfds_builders.records import field, located, text_field, typed_field, whole_number
+from hast_jax.tfds_builders.records import field, text_field, typed_field, whole_number
 
 _DIALOG_KEYS = {"image_id", "caption", "dialog"}
 _ROUND_KEYS = {"question", "answer", "answer_options", "gt_index"}
@@ -24,7 +24,7 @@ class TextPools:
     def official_record(self, record: Any) -> dict[str, Any]:
         rounds = []
         for number, turn in enumerate(typed_field(record, "dialog", list), start=1):
-            with located(f"round {number}"):
+            with error_context(f"round {number}"):
                 rounds.append(self._official_round(turn))
         self.unread_keys |= record.keys() - _DIALOG_KEYS
         return {**record, "dialog": rounds}

@@ -9,13 +9,12 @@ import numpy as np
 from hast_jax.core import limits
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json, read_json_lines
-from hast_jax.errors import UserError
+from hast_jax.core.padding import NONE
+from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders.candidate_lists import candidate_lists
 from hast_jax.tfds_builders.records import (
-    NONE,
     as_numbers,
     field,
-    located,
     numbers,
     records_of,
     text_field,
@@ -55,22 +54,22 @@ class DialogFile:
 
     @property
     def labelled(self) -> bool:
-        """Whether the true answers are given. Then every round has one."""
+        """Tells whether the true answers are given. Then every round has one."""
         return bool(self.dialogs[0].targets[0] != NONE)
 
     @property
     def own_lists(self) -> bool:
-        """Whether the lists of options are the user's or were built, and so may change."""
+        """Tells whether the lists of options are the user's or were built, and so may change."""
         return self.written_out or self.built_lists
 
 
 def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
-    """An official JSON file or zip, or JSON lines of text, with the relevances of `dense_path`.
+    """Reads an official JSON file or zip, or JSON lines, with the relevances of `dense_path`.
 
     Where no round has options, they are built.
     """
     source = _read_text(path) if ".jsonl" in path.name.lower() else _read_official(path)
-    with located(path):
+    with error_context(path):
         if not source.dialogs:
             raise UserError("it holds no dialogs.")
         if not any(dialog.options.size for dialog in source.dialogs):
@@ -85,12 +84,12 @@ def read_dialogs(path: Path, dense_path: Path | None = None) -> DialogFile:
 
 def _read_official(path: Path) -> DialogFile:
     content = read_json(path, object_hook=_compact_options)
-    with located(path):
+    with error_context(path):
         data = typed_field(content, "data", dict)
         questions, answers = _pool(data, "questions"), _pool(data, "answers")
         captions, dialogs = [], []
         for number, record in enumerate(typed_field(data, "dialogs", list), start=1):
-            with located(f"dialog {number}"):
+            with error_context(f"dialog {number}"):
                 captions.append(text_field(record, "caption"))
                 dialogs.append(_dialog(record, len(questions), len(answers)))
     return DialogFile(questions, answers, captions, dialogs, content.get("generated") is True)
@@ -99,7 +98,7 @@ def _read_official(path: Path) -> DialogFile:
 def _read_text(path: Path) -> DialogFile:
     pools, captions, dialogs = TextPools(), [], []
     for place, record in read_json_lines(path):
-        with located(place):
+        with error_context(place):
             captions.append(text_field(record, "caption"))
             official = pools.official_record(record)
             dialogs.append(_dialog(official, len(pools.questions), len(pools.answers)))
@@ -160,7 +159,7 @@ def _dialog(record: Any, question_count: int, answer_count: int) -> Dialog:
     questions, answers, targets = np.full((3, len(rounds)), NONE, np.int32)
     option_lists = []
     for index, turn in enumerate(rounds):
-        with located(f"image {image_id}, round {index + 1}"):
+        with error_context(f"image {image_id}, round {index + 1}"):
             questions[index] = whole_number(turn, "question", below=question_count)
             if index < len(rounds) - 1 or turn.get("answer") is not None:
                 answers[index] = whole_number(turn, "answer", below=answer_count)
@@ -212,7 +211,7 @@ def _check_together(dialogs: list[Dialog]) -> None:
 def _with_relevances(dialogs: list[Dialog], path: Path) -> list[Dialog]:
     by_image = {dialog.image_id: dialog for dialog in dialogs}
     for place, record in records_of(path, ROUND_KEYS):
-        with located(place):
+        with error_context(place):
             dialog, index = find_round(record, by_image)
             # The train sample uses the shorter key.
             values = numbers(record, "relevance" if "relevance" in record else "gt_relevance")
@@ -230,7 +229,7 @@ def _with_relevances(dialogs: list[Dialog], path: Path) -> list[Dialog]:
 
 
 def find_round(record: Any, by_image: dict[int, Dialog]) -> tuple[Dialog, int]:
-    """The dialog and the round, from 0, that such a record is about."""
+    """Returns the dialog and the round, from 0, that such a record is about."""
     image_id = whole_number(record, "image_id")
     if image_id not in by_image:
         raise UserError(f"image {image_id} has no dialog. Are the files of the same split?")

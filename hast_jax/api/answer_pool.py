@@ -10,6 +10,7 @@ import numpy as np
 from hast_jax.core import parallel
 from hast_jax.core.console import say
 from hast_jax.core.files import write_bytes
+from hast_jax.core.padding import PAD
 from hast_jax.core.storage import cache_folder
 from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import AnswerEncoder
@@ -25,11 +26,14 @@ class AnswerPool(NamedTuple):
     @classmethod
     def of(cls, trained: TrainedRun) -> AnswerPool:
         """Encodes them once, into a file of the cache that is named by the weights."""
-        texts, words = RunFolder(trained.path).answers(trained.record.settings.data.answer_length)
+        if not (answers := RunFolder(trained.path).answers()):
+            raise UserError(f"{trained.path} has lost its training_answers.json.")
+        length, texts = trained.record.settings.data.answer_length, [text for text, _ in answers]
+        words = np.array([ids + [PAD] * (length - len(ids)) for _, ids in answers], np.int32)
         digest = hashlib.sha256(words.data)
-        digest.update(repr((trained.model.settings, jax.default_backend())).encode())
+        digest.update(repr((trained.record.settings.model, jax.default_backend())).encode())
         for leaf in jax.tree.leaves(
-            [trained.params[part] for part in ("embeddings", "candidates")]
+            [trained.params[part] for part in ("embeddings", trained.model.scorer.weights_name)]
         ):
             digest.update(np.ascontiguousarray(leaf).data)
         path = cache_folder() / "answer_vectors" / f"{digest.hexdigest()[:16]}.npy"

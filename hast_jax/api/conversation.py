@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from hast_jax.api.rounds import Round
 from hast_jax.core import limits
-from hast_jax.data.assembly import padded_regions
+from hast_jax.data.batching import padded_regions
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_files import Image
 
@@ -48,16 +48,16 @@ class Conversation:
             self._regions = padded_regions([image.features], shape)
 
     def ask(self, question: str, top: int = 5) -> list[Answer]:
-        """The best answers. The first joins the history."""
+        """Returns the best answers. The first joins the history."""
         answers = self.answers(question, top)
         self.history.append((question, answers[0].text))
         return answers
 
     def answers(self, question: str, top: int = 5) -> list[Answer]:
-        """The same, leaving the history as it is."""
+        """Returns the best answers, and leaves the history as it is."""
         if top < 1:
             raise UserError(f"top must be at least 1, not {top}.")
-        generative = self._model.run.model.settings.generative
+        generative = self._model.run.model.scorer.generative
         return (self._generated if generative else self._retrieved)(self._round(question), top)
 
     def correct(self, round_id: int, answer: str) -> None:
@@ -67,7 +67,7 @@ class Conversation:
         self.history[round_id - 1] = self.history[round_id - 1][0], answer
 
     def scores(self, question: str, candidates: Sequence[str]) -> np.ndarray:
-        """Each candidate's score after the last stage, as `evaluate` computes it."""
+        """Returns each candidate's score after the last stage, as `evaluate` computes it."""
         if isinstance(candidates, str) or not len(candidates):
             raise UserError("The candidates must be a list of at least one answer.")
         rounds, round_ = self._model.rounds, self._round(question)
@@ -78,7 +78,7 @@ class Conversation:
         return scores[order.argsort()]
 
     def rank(self, question: str, candidates: Sequence[str]) -> list[Answer]:
-        """All candidates, best first."""
+        """Returns all candidates, best first."""
         scores, order = self.scores(question, candidates), _order_by_text(candidates)
         texts, scores = [candidates[index] for index in order], scores[order]
         return _best(texts, softmax(scores), scores, len(scores))
@@ -111,7 +111,7 @@ class Conversation:
         first = model.rounds.vector_scores(round_, pool.vectors)
         if not model.run.reranks:
             return _best(pool.texts, softmax(first), first, top)
-        kept = _highest(first, model.run.model.settings.rerank_top)
+        kept = _highest(first, model.run.record.settings.model.rerank_top)
         scores = model.rounds.final_scores(round_, pool.words[kept], first[kept])
         return _best([pool.texts[index] for index in kept], softmax(scores), scores, top)
 
@@ -120,7 +120,7 @@ class Conversation:
         run = self._model.run
         steps = run.record.settings.data.answer_length
         words, scores = self._model.rounds.search(round_, BEAM_WIDTH, steps)
-        texts = list(map(run.record.vocabulary.text, words))
+        texts = list(map(run.record.tokenizer.text, words))
         return _best(texts, softmax(scores) if run.reranks else np.exp(scores), scores, top)
 
 
@@ -129,7 +129,7 @@ def _order_by_text(texts: Sequence[str]) -> np.ndarray:
 
 
 def _highest(scores: np.ndarray, count: int) -> np.ndarray:
-    """Their places, best first, with ties by position."""
+    """Returns the places of the highest scores, best first, with ties by position."""
     count = min(count, len(scores))
     high = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
     return high[np.argsort(-scores[high], kind="stable")][:count]

@@ -1,18 +1,14 @@
-"""`evaluate`: score a run, or an ensemble of runs, on a split, and write the submission."""
+"""Scores a run, or an ensemble of runs, on a split, and writes the submission."""
 
-import argparse
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hast_jax.api.outputs import (
-    data_choice,
-    data_labels,
-    default_output,
-    load_run,
-    named_output,
-)
+from hast_jax.api.request import Request
 from hast_jax.core.console import say
+from hast_jax.core.keys import require_one_of
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.ensemble import combined
@@ -21,13 +17,26 @@ from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.tfds_builders.origins import short_digest
 
+type Folder = str | os.PathLike[str]
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.combine and len(arguments.workdir) == 1:
+
+def evaluate(
+    workdir: Folder | Sequence[Folder],
+    *,
+    combine: str = "",
+    eval_batch_size: int | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Returns the metrics of a run, an export or a list of them. The options are the command's."""
+    request = Request.of(options)
+    folders = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
+    require_one_of(("", "sum", "standardize"), combine, "combine")
+    if not folders or (eval_batch_size is not None and eval_batch_size < 1):
+        raise UserError("Give at least one run folder, and an eval_batch_size of at least 1.")
+    if combine and len(folders) == 1:
         raise UserError("--combine is for an ensemble. Give --workdir once for each member.")
-    output = named_output(arguments, RESULT_FILES)
-    members, data = [load_run(own, arguments) for own in arguments.workdir], data_choice(arguments)
-    splits = [member.split(arguments.split, data) for member in members]
+    output, members = request.named_output(RESULT_FILES), list(map(request.load, folders))
+    splits = [member.split(request.split, request.data) for member in members]
     (first, *others), split = members, splits[0]
     for other, its_split in zip(others, splits[1:], strict=True):
         if not _same_dialogs(split, its_split):
@@ -36,33 +45,29 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 "Name the data for both with --source_dir."
             )
 
-    labels, name, combine = first.choice.labels, "", "sum"
+    labels, name, asked = first.choice.labels, "", combine
     if others:
         kinds = set(map(_kind, members))
-        combine = arguments.combine or ("sum" if len(kinds) == 1 else "standardize")
+        combine = combine or ("sum" if len(kinds) == 1 else "standardize")
         named = [{"workdir": str(member.path), **member.choice.labels} for member in members]
         labels = {"members": named, "combine": combine}
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
-    output = output or default_output(
-        first, split, arguments, RESULT_FILES, name, arguments.combine
-    )
+    output = output or request.default_output(first, split, RESULT_FILES, name, asked)
 
-    scores = [_scores(*pair, arguments) for pair in zip(members, splits, strict=True)]
+    scores = []
+    for member, own in zip(members, splits, strict=True):
+        say(f"Evaluating {member.path}, with {member.choice}.")
+        own.mention_unknown_words(request.split)
+        scores.append(member.scores(own, request.withhold, eval_batch_size))
     totals = combined(scores, standardize=combine == "standardize")
-    scorecard = Scorecard(split, Seen.union(member.seen(data) for member in members))
-    return scorecard.write(totals, data_labels(arguments) | labels, output)
+    seen = Seen.union(member.seen(request.data) for member in members)
+    return Scorecard(first.task, split, seen).write(totals, request.labels | labels, output)
 
 
 def _kind(member: TrainedRun) -> tuple[object, ...]:
     """Returns what decides how widely a model's scores spread."""
-    model = member.model.settings
+    model = member.record.settings.model
     return model.encoder, model.decoder, model.temperature, member.reranks
-
-
-def _scores(member: TrainedRun, split: Split, arguments: argparse.Namespace) -> list[np.ndarray]:
-    say(f"Evaluating {member.path}, with {member.choice}.")
-    split.mention_unknown_words(arguments.split)
-    return member.scores(split, arguments.withhold, arguments.eval_batch_size)
 
 
 def _same_dialogs(first: Split, other: Split) -> bool:

@@ -11,12 +11,16 @@ from hast_jax.api.answer_pool import AnswerPool
 from hast_jax.api.conversation import Conversation
 from hast_jax.api.pictures import Pictures
 from hast_jax.api.rounds import RoundRunner
-from hast_jax.core import limits
+from hast_jax.core.padding import pad_rows
 from hast_jax.errors import UserError
-from hast_jax.models.text.lstm.plan import pad_rows
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
-from hast_jax.text.tokenizer import UNKNOWN
-from hast_jax.text.words import tokenize, tokenize_question
+
+
+def load(
+    workdir: str | os.PathLike[str], phase: str = "", checkpoint: str = "best", **data: str
+) -> Model:
+    """Loads the model of a run or an export, by default the one that scored best on val."""
+    return Model(workdir, phase, checkpoint, **data)
 
 
 class Model:
@@ -31,11 +35,8 @@ class Model:
         **data: str,
     ) -> None:
         self.run = TrainedRun.load(workdir, phase, checkpoint)
-        if self.run.record.settings.data.games:
-            raise UserError(
-                f"{self.run.path} is a GuessWhat?! guesser, which answers no questions. "
-                "`evaluate` and `report` show its guesses."
-            )
+        if reason := self.run.task.why_no_chat:
+            raise UserError(f"{self.run.path} {reason}")
         self.rounds = RoundRunner(self.run)
         self._pictures = Pictures(self.run, DataChoice(**data), weights)
 
@@ -49,7 +50,7 @@ class Model:
         caption: str | None = None,
         history: Iterable[tuple[str, str]] = (),
     ) -> Conversation:
-        """About a photo, an array of regions x width, or the image of a prepared dialog."""
+        """Starts one about a photo, an array of regions x width, or a prepared dialog's image."""
         given = sum(source is not None for source in (image, features, image_id))
         if given > 1 or (not given and self.run.record.features.width):
             raise UserError("A conversation needs one of an image, features and an image id.")
@@ -67,13 +68,12 @@ class Model:
         return AnswerPool.of(self.run)
 
     def words(self, text: str, pool: str) -> list[str]:
-        """What the model reads of one of "captions", "questions" or "answers", as in training."""
-        split_words = tokenize_question if pool == "questions" else tokenize
-        cap = self.run.record.settings.data.length_of(pool)
-        return split_words(text[: limits.TEXT_CHARACTERS])[:cap]
+        """Returns what the model reads of one of the "captions", "questions" or "answers"."""
+        record = self.run.record
+        return record.tokenizer.split(text, pool)[: record.settings.data.length_of(pool)]
 
     def word_ids(self, texts: Iterable[str], pool: str) -> np.ndarray:
-        cap, ids = self.run.record.settings.data.length_of(pool), self.run.record.vocabulary.ids
-        sentences = (ids(self.words(text, pool)) for text in texts)
-        rows = [pad_rows(row if len(row) else np.array([UNKNOWN]), cap) for row in sentences]
+        cap, tokenizer = self.run.record.settings.data.length_of(pool), self.run.record.tokenizer
+        sentences = (tokenizer.ids(self.words(text, pool)).tolist() for text in texts)
+        rows = [pad_rows(np.array(row or [tokenizer.unknown]), cap) for row in sentences]
         return np.array(rows, np.int32).reshape(-1, cap)

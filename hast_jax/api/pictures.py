@@ -46,7 +46,7 @@ class Pictures:
         return make_image(0, *self._extractor.features(photo), list(photo.size))
 
     def of_id(self, image_id: int, split: str = "") -> tuple[Image | None, str]:
-        """With its dialog's caption. Val comes first, since ids repeat across splits."""
+        """Also returns its dialog's caption. Val comes first, since ids repeat across splits."""
         names, absent = [split] if split else ["val", "train", "test"], []
         for name in names:
             try:

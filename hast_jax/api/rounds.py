@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.data import assembly
+from hast_jax.core.padding import distinct_sentences, pad_rows
 from hast_jax.data.batch import Dialogs, Regions, padded_to, sizes_of
+from hast_jax.data.batching import pack_answers
 from hast_jax.data.size_classes import SizeClasses
 from hast_jax.models.encoders.base import Encoding
-from hast_jax.models.layers.arithmetic import computed_as
-from hast_jax.models.text.lstm.plan import distinct_sentences, pad_rows
 from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.visdial.batching import pack_replies, visdial_dialogs
 
 ROUNDS_AT_FIRST = 32  # A longer conversation doubles this, and compiles again.
 ANSWERS_AT_ONCE = 128
@@ -29,9 +29,8 @@ class RoundRunner:
     def __init__(self, trained: TrainedRun) -> None:
         self._model, self._reranks = trained.model, trained.reranks
         self._params = jax.device_put(trained.params)
-        # One sentence at a time leaves a dense table nearly all padding.
-        layout = trained.model.layout(training=False)
-        self._layout = dataclasses.replace(layout, dense=False, wide=False)
+        layout, packer = trained.model.layout(training=False), trained.model.text.for_one_dialog()
+        self._layout = dataclasses.replace(layout, packer=packer)
         self._classes: dict[Any, SizeClasses[list[Any]]] = {}
         self._compiled = functools.cache(self._compile)
 
@@ -42,28 +41,30 @@ class RoundRunner:
         questions: np.ndarray,
         answers: np.ndarray,
     ) -> Round:
-        """The last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
+        """Encodes the last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
         rounds = max(ROUNDS_AT_FIRST, 1 << (len(questions) - 1).bit_length())
         words = caption[None], pad_rows(questions, rounds)[None], pad_rows(answers, rounds)[None]
-        dialogs = self._planned(_text_only, *words)._replace(regions=regions)
+        dialogs = self._packed(_text_only, *words)._replace(regions=regions)
         encoding = self._run(_encode_round, dialogs, np.int32(len(questions) - 1))
-        alone = self._planned(_text_only, words[0], questions[None, -1:], words[2][:, :1])
+        alone = self._packed(_text_only, words[0], questions[None, -1:], words[2][:, :1])
         return Round(encoding, alone)
 
     def first_scores(self, round_: Round, answers: np.ndarray) -> np.ndarray:
-        """Stage one's scores of `answers` [N, L]. Equal answers get equal scores."""
+        """Returns stage one's scores of `answers` [N, L]. Equal answers get equal scores."""
         distinct, place = distinct_sentences(answers)
         blocks = _in_blocks(distinct).reshape(-1, ANSWERS_AT_ONCE, distinct.shape[1])
-        if self._model.settings.generative:
-            plans = (self._planned(assembly.plan_replies, block[None, None]) for block in blocks)
-            scores = [self._run("reply_scores", round_.encoding, plan)[0, 0] for plan in plans]
+        if self._model.scorer.generative:
+            replies = (self._packed(pack_replies, block[None, None]) for block in blocks)
+            scores = [self._run("reply_scores", round_.encoding, own)[0, 0] for own in replies]
             return np.concatenate(scores)[place]
-        vectors = [self._run("encode_answers", self._planned(_answers, block)) for block in blocks]
+        vectors = [
+            self._run("encode_answers", self._packed(pack_answers, block)) for block in blocks
+        ]
         return self.vector_scores(round_, np.concatenate(vectors))[place]
 
     def vector_scores(self, round_: Round, vectors: np.ndarray) -> np.ndarray:
         return vectors @ (
-            np.asarray(round_.encoding.context)[0, 0] / self._model.settings.temperature
+            np.asarray(round_.encoding.context)[0, 0] / self._model.scorer.temperature
         )
 
     def final_scores(self, round_: Round, answers: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -74,7 +75,7 @@ class RoundRunner:
         return np.asarray(merged)[0, 0, : len(answers)]
 
     def search(self, round_: Round, width: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The answers [found, steps] of a beam search, and their scores from the last stage."""
+        """Returns the answers [found, steps] of a beam search, and their final scores."""
         options = width, steps, self._reranks
         beams, scores = jax.device_get(
             self._compiled("search", *options)(self._params, round_.alone, round_.encoding)
@@ -82,35 +83,30 @@ class RoundRunner:
         found = beams.words[0, 0].any(axis=-1)
         return beams.words[0, 0, found], scores[0, 0, found]
 
-    def _planned(self, plan: Callable[..., Any], *words: np.ndarray) -> Any:
-        """Padded to the size of sentences that are as long as allowed and share no word."""
-        key = plan, *(part.shape for part in words)
+    def _packed(self, pack: Callable[..., Any], *words: np.ndarray) -> Any:
+        """Packs with room for sentences that are as long as allowed and share no word."""
+        key = pack, *(part.shape for part in words)
         if key not in self._classes:
             starts = np.cumsum([0, *(part.size for part in words)]) + 10
             worst = (
                 np.arange(start, start + part.size, dtype=np.int32).reshape(part.shape)
                 for start, part in zip(starts, words, strict=False)
             )
-            self._classes[key] = SizeClasses([sizes_of(plan(*worst, self._layout))])
-        planned, classes = plan(*words, self._layout), self._classes[key]
-        return padded_to(planned, classes.sizes(classes.number([sizes_of(planned)])))
+            self._classes[key] = SizeClasses([sizes_of(pack(*worst, self._layout))])
+        packed, classes = pack(*words, self._layout), self._classes[key]
+        return padded_to(packed, classes.sizes(classes.number([sizes_of(packed)])))
 
     def _run(self, method: Any, *arguments: Any) -> Any:
         return self._compiled(method)(self._params, *arguments)
 
     def _compile(self, method: Any, *options: Any) -> Callable[..., Any]:
         def apply(params: Any, *arguments: Any) -> Any:
-            with computed_as(self._model.settings):
-                return self._model.apply({"params": params}, *arguments, *options, method=method)
+            return self._model.apply({"params": params}, *arguments, *options, method=method)
 
         return jax.jit(apply)
 
 
-_text_only = functools.partial(assembly.visdial_dialogs, None)
-
-
-def _answers(words: np.ndarray, layout: Any) -> Any:
-    return assembly.plan_answers(words, len(words), layout)
+_text_only = functools.partial(visdial_dialogs, None)
 
 
 def _in_blocks(rows: np.ndarray, fill: Any = 0) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""`train`: prepare the data, run or resume every phase, and evaluate."""
+"""Prepares the data, runs or resumes every phase, and evaluates."""
 
-import argparse
 import contextlib
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,55 +11,59 @@ from hast_jax.core import hosts
 from hast_jax.core.console import say
 from hast_jax.core.storage import locked
 from hast_jax.data.split import Split
-from hast_jax.errors import UserError
+from hast_jax.errors import error_context
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.models.network import Params
-from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
+from hast_jax.recipes.assembly import build_model
+from hast_jax.recipes.loading import Config, load_settings
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.model_choice import choose
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
-from hast_jax.training.initialization import example_batch, initial_params
+from hast_jax.training.initialization import initial_params, weight_shapes
 from hast_jax.training.loop import Trainer
-from hast_jax.training.run_plan import plan_run, require_continuable
+from hast_jax.training.rehearsal import rehearse
+from hast_jax.training.run_plan import plan_run, require_code_outside, require_continuable
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    settings = load_settings(arguments.config, arguments.overrides)
-    folder = RunFolder(arguments.workdir)
+def train(
+    config: Config, workdir: str | os.PathLike[str], overrides: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Trains a recipe in the run folder `workdir`, and returns the best model's val metrics."""
+    settings, folder = load_settings(config, overrides), RunFolder(workdir)
+    require_code_outside(settings, folder)
     in_use = f"Another run is using {folder.path}. Stop it, or use a new --workdir."
     with locked(folder.path, in_use) if hosts.is_lead() else contextlib.nullcontext():
-        return train(settings, folder)
+        return _train(settings, folder)
 
 
-def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
-    """Returns the val metrics. Every check comes before the first write to the run folder."""
+def _train(settings: Settings, run: RunFolder) -> dict[str, Any]:
+    """Every check comes before the first write to the run folder."""
     with hosts.lead_first():
         record, phases, val = plan_run(settings, run)
-    settings, vocabulary = record.settings, record.vocabulary
+    settings = record.settings
     require_continuable(phases, run)
 
-    model = build_model(settings.model, len(vocabulary), settings.data.games)
-    if settings.hast.epochs and not hasattr(model.encoder, "state_after"):
-        raise UserError(
-            f"The encoder {settings.model.encoder} lacks the methods that HAST calls "
-            "(docs/hast.md). Add them, or set hast.epochs=0."
-        )
-    first = next(phase for phase in phases if phase.steps)
+    model, trained = build_model(settings, record.tokenizer), [own for own in phases if own.steps]
+    first = trained[0]
     if run.checkpoints(first.name).step("latest"):
-        example = example_batch(model, first.split)  # The checkpoints will fill these shapes.
-        params = jax.eval_shape(model.init, jax.random.key(0), example)["params"]
+        params = weight_shapes(model, first.split)  # The checkpoints will fill these.
     else:
-        params = initial_params(model, settings, vocabulary, first.split)
+        params = initial_params(model, settings, first.split)
+    for phase in trained:
+        with error_context(f"Phase {phase.name}"):
+            rehearse(settings, model, phase, params)
     _announce(record, first.split, val, params)
 
-    run.write(record, first.split)
+    # The few dialogs of a dense fine-tuning would give a conversation too few answers.
+    only_dense = first.dense and settings.init_from and not run.trained_phases()
+    answers = RunFolder(settings.init_from).answers if only_dense else first.split.training_answers
+    run.write(record, answers())
     validator = Predictor(model, val, settings.eval_batch_size)
-    scorecard = Scorecard(val, record.seen)
+    scorecard = Scorecard(settings.task, val, record.seen)
     Trainer(settings, model, validator, scorecard, run).train(phases, params)
 
     choice = choose(run, settings)
@@ -76,7 +81,7 @@ def train(settings: Settings, run: RunFolder) -> dict[str, Any]:
 def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> None:
     weights = sum(leaf.size for leaf in jax.tree.leaves(params))
     say(
-        f"{len(train):,} train and {len(val):,} val dialogs, {len(record.vocabulary):,} words, "
+        f"{len(train):,} train and {len(val):,} val dialogs, {len(record.tokenizer):,} words, "
         f"features {record.features}, {weights:,} weights, "
         f"{jax.device_count()} x {jax.default_backend()}."
     )

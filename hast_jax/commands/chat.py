@@ -6,18 +6,18 @@ import sys
 
 from hast_jax.api.conversation import Conversation
 from hast_jax.api.model import Model
-from hast_jax.api.outputs import data_choice
+from hast_jax.api.request import Request
 from hast_jax.core.console import say
+from hast_jax.core.keys import assemble
 from hast_jax.core.streams import write_output
 from hast_jax.errors import UserError
-from hast_jax.text.tokenizer import UNKNOWN
 
 HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
 
 
 def run(arguments: argparse.Namespace) -> None:
     options = arguments.phase, arguments.checkpoint, arguments.weights
-    model = Model(arguments.workdir, *options, **data_choice(arguments)._asdict())
+    model = Model(arguments.workdir, *options, **assemble(Request, arguments).data._asdict())
     if model.run.record.features.width and arguments.image is None and arguments.image_id is None:
         raise UserError("Name the image with --image or --image_id.")
     talk = model.conversation(
@@ -50,8 +50,8 @@ def _next_line(round_id: int) -> str:
 
 def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
     words = model.words(question, "questions")
-    ids = model.run.record.vocabulary.ids(words)
-    if unknown := [word[:40] for word, index in zip(words, ids, strict=True) if index == UNKNOWN]:
+    tokenizer = model.run.record.tokenizer
+    if unknown := [word[:40] for word in words if tokenizer.ids([word]) == tokenizer.unknown]:
         say(f"Unknown words: {', '.join(dict.fromkeys(unknown))}")
     if words[-1] != "?":
         say(f"Only the first {len(words)} words are read.")

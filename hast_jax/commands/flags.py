@@ -48,6 +48,7 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
         _compare,
         _chat,
         _report,
+        _export,
         _selfcheck,
     ):
         summary, name = define.__doc__, define.__name__.removeprefix("_")
@@ -149,6 +150,13 @@ def _report(add: Add) -> None:
     _checkpoint_and_data(add)
 
 
+def _export(add: Add) -> None:
+    """write a run's model as a small folder to give away"""
+    add("--workdir", required=True, help="the run folder")
+    add("--output", required=True, metavar="FOLDER", help="a new or empty folder")
+    _checkpoint(add)
+
+
 def _selfcheck(add: Add) -> None:
     """check and time the recipes on this machine's devices, without data"""
     add("--recipe", action="append", default=[], help="check only this one; repeat it for more")
@@ -161,7 +169,7 @@ def _config(add: Add) -> None:
         "--config",
         required=True,
         metavar="CONFIG[:small]",
-        help="a file, or a shipped config's name; override its keys with --config.KEY=VALUE",
+        help="a file, a run's config.json or a shipped name; change keys with --config.KEY=VALUE",
     )
 
 
@@ -184,9 +192,13 @@ def _run_on_split(add: Add) -> None:
     _checkpoint_and_data(add)
 
 
-def _checkpoint_and_data(add: Add) -> None:
+def _checkpoint(add: Add) -> None:
     add("--phase", default="", help="default: the phase, epoch and stage that scored best on val")
     add("--checkpoint", choices=("best", "latest"), default="best")
+
+
+def _checkpoint_and_data(add: Add) -> None:
+    _checkpoint(add)
     for key in ("source_dir", "data_dir", "features", "version"):
         add(f"--{key}", default="", help=f"in place of the run's data.{key}")
 

@@ -7,23 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax.api.outputs import (
-    data_choice,
-    data_labels,
-    default_output,
-    load_run,
-    named_output,
-)
+from hast_jax.api.request import Request
 from hast_jax.core import parallel
 from hast_jax.core.console import progress
+from hast_jax.core.keys import assemble
+from hast_jax.core.tallies import generated_label
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
-from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Params
 from hast_jax.runs.trained_run import TrainedRun
-from hast_jax.tasks.visdial.metrics import generated_label
 
 # Beams on one device at a time; each has logits over the whole vocabulary for every round.
 BEAMS_PER_DEVICE = 128
@@ -35,15 +29,15 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError("generate takes one --workdir.")
     if arguments.beam_width > BEAMS_PER_DEVICE:
         raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
-    output = named_output(arguments, [_ANSWERS])
-    trained = load_run(arguments.workdir[0], arguments)
-    if not trained.model.settings.generative:
+    request = assemble(Request, arguments)
+    output, trained = request.named_output([_ANSWERS]), request.load(arguments.workdir[0])
+    if not trained.model.scorer.generative:
         raise UserError(
             f"{trained.path} only ranks given candidates. Train with model.decoder=generative, "
             "as the config synergistic_generative does."
         )
-    split = trained.split(arguments.split, data_choice(arguments)).subset(slice(arguments.limit))
-    output = output or default_output(trained, split, arguments, [_ANSWERS])
+    split = trained.split(arguments.split, request.data).subset(slice(arguments.limit))
+    output = output or request.default_output(trained, split, [_ANSWERS])
     assert output is not None
     beams = dict(_search(trained, split, arguments))
     records = [
@@ -57,22 +51,19 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         "dialogs": len(split),
         "rounds": len(records),
     }
-    return (
-        summary | generated_label(split.generated) | data_labels(arguments) | trained.choice.labels
-    )
+    return summary | generated_label(split.generated) | request.labels | trained.choice.labels
 
 
 def _search(
     trained: TrainedRun, split: Split, arguments: argparse.Namespace
 ) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
-    """Each dialog's index, its words [T, W, L], their log-probabilities and final scores."""
+    """Yields each dialog's index, its words [T, W, L], their log-probabilities and final scores."""
     model, width, devices = trained.model, arguments.beam_width, parallel.device_count()
     options = width, trained.record.settings.data.answer_length, trained.reranks
 
     @parallel.map_batches
     def search(params: Params, batch: Batch) -> Any:
-        with computed_as(model.settings):
-            return model.apply({"params": params}, batch.dialogs, *options, method="generate")
+        return model.apply({"params": params}, batch.dialogs, *options, method="generate")
 
     layout = model.dialogs_layout(withhold=arguments.withhold)
     loader = Loader(split, devices * (BEAMS_PER_DEVICE // width), devices, layout)
@@ -92,7 +83,7 @@ def _records(
     ):
         answers = [
             {
-                "text": trained.record.vocabulary.text(words[beam]),
+                "text": trained.record.tokenizer.text(words[beam]),
                 "log_probability": float(log_probabilities[beam]),
                 "score": float(scores[beam]),
             }

@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 
 from hast_jax.core.console import say
+from hast_jax.core.tallies import generated_label
 from hast_jax.data import preparation
 from hast_jax.data.catalogue import Origins
 from hast_jax.data.data_check import check_data
 from hast_jax.data.finding import FoundSplit, find_splits
 from hast_jax.data.preparation import PreparedSplit
+from hast_jax.data.settings import DataSettings
 from hast_jax.errors import MissingFileError
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.settings import DataSettings
-from hast_jax.tasks.visdial.metrics import generated_label
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     settings = load_settings(arguments.config, arguments.overrides)
-    data, known = preparation.settled(settings.data)
+    data, known = preparation.resolve_settings(settings.data)
     if arguments.split:
         found = find_splits(data, arguments.split, known)
     else:
         found = _splits_at_hand(data, known)
-    report = check_data(found, dataclasses.replace(settings, data=data))
+    report = check_data(found, data, settings.model.embedding_size)
     for name, figures in report.items():
         say(f"{name}: {', '.join(f'{k} {json.dumps(v)}' for k, v in figures.items())}")
     if arguments.check_only:
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _splits_at_hand(settings: DataSettings, known: Origins) -> dict[str, FoundSplit]:
-    """Those that training needs, and test where its files are there too."""
+    """Finds the splits that training needs, and test where its files are there too."""
     found = find_splits(settings, preparation.training_names(settings), known)
     try:
         version = found["val"].origin.version

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.api.outputs import data_choice, load_run
+from hast_jax.api.request import Request
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path, write_text
+from hast_jax.core.keys import assemble
+from hast_jax.core.padding import NONE
 from hast_jax.core.storage import stored_path
 from hast_jax.data.split import Split
 from hast_jax.errors import MissingFileError, UserError
@@ -20,7 +22,6 @@ from hast_jax.report import breakdown, page, sensitivity
 from hast_jax.report.samples import samples
 from hast_jax.runs.metrics_log import read_log
 from hast_jax.runs.trained_run import TrainedRun
-from hast_jax.tfds_builders.records import NONE
 
 MOST_SAMPLES = 100
 
@@ -34,9 +35,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     require_writable(output.parent)
     if arguments.samples > MOST_SAMPLES:
         raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
-    trained = load_run(arguments.workdir, arguments)
-    split = trained.split(arguments.split, data_choice(arguments)).by_image_id()
-    if NONE in sensitivity.targets_of(split.dialog(0)):
+    request = assemble(Request, arguments)
+    trained = request.load(arguments.workdir)
+    split = trained.split(arguments.split, request.data).by_image_id()
+    if NONE in split.dialog(0).targets:
         raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
     folders = list(map(local_path, arguments.images))
     with contextlib.ExitStack() as stack:
@@ -47,7 +49,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     figures = {"split": arguments.split, **trained.choice.labels, **figures}
     about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
     curves = page.learning_curves(read_log(trained.path))
-    write_text(output, page.render(curves=curves, **about, **figures, **drawn))
+    write_text(output, page.render(task=trained.task, curves=curves, **about, **figures, **drawn))
     say(f"Wrote {output}")
     return {"report": str(output), **figures}
 
@@ -74,29 +76,33 @@ def _measure(
     photos: Mapping[int, PhotoFile],
     arguments: argparse.Namespace,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The figures, which are printed too, and what is only drawn."""
-    settings = trained.record.settings
-    scored, tampered = (200, 20) if settings.model.generative else (2000, 200)
+    """Returns the figures, which are printed too, and what is only drawn."""
+    task, scorer = trained.task, trained.model.scorer
+    scored, tampered = (200, 20) if scorer.generative else (2000, 200)
     # Those with a photo go first, since the samples are the first ones.
     order = np.argsort(~np.isin(split.image_ids, list(photos)), kind="stable")
     split = split.subset(order[: arguments.limit or scored])
     tampered = min(max(arguments.tampered or tampered, arguments.samples), len(split))
 
     stages, dialogs = trained.scores(split), [split.dialog(index) for index in range(len(split))]
-    outcomes = sensitivity.run_probes(split, stages[-1][:tampered], trained.scores)
+    outcomes = sensitivity.run_probes(task, split, stages[-1][:tampered], trained.scores)
     figures = {
-        "metrics": Scorecard(split, trained.seen(data_choice(arguments))).fill(stages)[0],
-        "by": breakdown.breakdowns(split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])),
+        "metrics": Scorecard(task, split, trained.seen(assemble(Request, arguments).data)).fill(
+            stages
+        )[0],
+        "by": breakdown.breakdowns(
+            task, split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])
+        ),
         "tampered_dialogs": tampered,
-        "sensitivity": sensitivity.sensitivity(outcomes, split.games),
+        "sensitivity": sensitivity.sensitivity(task, outcomes),
     }
     drawn: dict[str, Any] = {
-        "advantages": sensitivity.advantage_map(outcomes, split.games),
+        "advantages": sensitivity.advantage_map(outcomes),
         "samples": samples(trained, split, stages, outcomes, arguments.samples, photos),
         "loss_chart": None,
     }
     if len(stages) > 1:
-        temperature = 1 if settings.model.generative else settings.model.temperature
+        temperature = 1 if scorer.generative else scorer.temperature
         curves = breakdown.cumulative_loss(dialogs, stages[0] * temperature)
         drawn["loss_chart"] = page.loss_chart(curves)
         figures["easy_share"] = {

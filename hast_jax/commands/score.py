@@ -5,7 +5,8 @@ from typing import Any
 
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
-from hast_jax.tasks.visdial.metrics import dialog_metrics, generated_label
+from hast_jax.core.tallies import generated_label
+from hast_jax.tasks.visdial.metrics import dialog_metrics
 from hast_jax.tasks.visdial.submissions import read_submission
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 

@@ -31,7 +31,7 @@ def say(message: str) -> None:
 
 
 def progress(items: Iterable[Any], desc: str, total: int | None = None, **options: Any) -> tqdm:
-    """A bar with the time remaining. A log file gets a line every 30 seconds."""
+    """Returns a bar with the time remaining. A log file gets a line every 30 seconds."""
     if sys.stderr.isatty():
         return tqdm(items, desc, total, leave=False, mininterval=0.5, delay=0.5, **options)
     options |= {"mininterval": 30, "maxinterval": 60, "delay": 30}

@@ -1,5 +1,6 @@
 """Reading and writing JSON and lines."""
 
+import contextlib
 import gzip
 import itertools
 import json
@@ -21,7 +22,7 @@ def in_bucket(place: str | os.PathLike[str]) -> bool:
 
 
 def local_path(text: str) -> Path:
-    """An absolute path. A URL is refused, since it would quietly become a local folder."""
+    """Returns an absolute path. A URL is refused, since it would quietly become a local folder."""
     if "://" in text:
         raise UserError(f"{text} is not a local path. Mount or copy it first.")
     return Path(os.path.abspath(os.path.expanduser(text)))
@@ -41,7 +42,7 @@ def cannot_write(path: Any, error: OSError) -> UserError:
 
 
 def read_json(path: Any, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    """A JSON file, or the one inside a zip."""
+    """Reads a JSON file, or the one inside a zip."""
     require_file(path)
     try:
         return json.loads(_json_bytes(path), object_hook=object_hook)
@@ -71,7 +72,7 @@ def _require_json_size(path: Path, size: int) -> None:
 
 
 def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, int, bytes]]:
-    """The number, offset and bytes of each line that is not blank, from the offset `start`."""
+    """Yields the number, offset and bytes of each line that is not blank, from offset `start`."""
     require_file(path)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rb") as file:
@@ -93,7 +94,7 @@ def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, int, bytes]]:
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each line's place for messages, and its value. The file may be gzipped."""
+    """Yields each line's place for messages, and its value. The file may be gzipped."""
     for number, _, line in read_lines(path):
         place = f"{path}: line {number}"
         try:
@@ -117,13 +118,24 @@ def write_bytes(path: Any, content: bytes) -> None:
         return
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        with atomically(path) as draft:
+            draft.write_bytes(content)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise cannot_write(path, error) from error
+
+
+@contextlib.contextmanager
+def atomically(path: Path, draft_name: str = "") -> Iterator[Path]:
+    """Yields a place to write. What is written reaches the disk before it gets the name."""
+    draft = path.with_name(draft_name or f".{path.name}.{os.getpid()}")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Any, text: str) -> None:

@@ -79,18 +79,18 @@ def index() -> int:
 
 
 def is_lead() -> bool:
-    """Whether this is the one host that writes."""
+    """Tells whether this is the one host that writes."""
     return index() == 0
 
 
 def gather[Tree](tree: Tree) -> Tree:
-    """Every host's arrays, joined along their first axis."""
+    """Returns every host's arrays, joined along their first axis."""
     tree = jax.device_get(tree)
     return multihost_utils.process_allgather(tree, tiled=True) if count() > 1 else tree
 
 
 def highest(values: list[int]) -> list[int]:
-    """Each value's maximum over the hosts."""
+    """Returns each value's maximum over the hosts."""
     return gather(np.array([values], np.int32)).max(axis=0).tolist()
 
 

@@ -10,7 +10,7 @@ AXIS = "devices"
 
 
 def device_count() -> int:
-    """On this host."""
+    """Returns the number of devices on this host."""
     return jax.local_device_count()
 
 
@@ -48,15 +48,15 @@ _copy_to_all = jax.pmap(lambda tree, _: tree, AXIS, in_axes=(None, 0), out_axes=
 
 
 def replicate[Tree](tree: Tree) -> Tree:
-    """A copy on every device, laid out as the mapped functions expect, so that none recompiles."""
+    """Copies to every device, laid out as the mapped functions expect, so that none recompiles."""
     return _copy_to_all(jax.device_get(tree), np.zeros(device_count()))
 
 
 def total[Tree](tree: Tree) -> Tree:
-    """The sum over devices, inside a mapped function."""
+    """Returns the sum over devices, inside a mapped function."""
     return jax.lax.psum(tree, AXIS)
 
 
 def own_key(key: jax.Array) -> jax.Array:
-    """A different key on each device, inside a mapped function."""
+    """Returns a different key on each device, inside a mapped function."""
     return jax.random.fold_in(key, jax.lax.axis_index(AXIS))

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 
 
 def rank_of(scores: jax.Array, option: jax.Array) -> jax.Array:
-    """The rank, from 1, of `option` [...] among `scores` [..., N].
+    """Returns the rank, from 1, of `option` [...] among `scores` [..., N].
 
     NaN comes last. Ties go by position, so the options' order must not tell which is true;
-    `data/option_order.py` sees to that.
+    `tasks/visdial/option_order.py` sees to that.
     """
     scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)
     own = jnp.take_along_axis(scores, option[..., None], axis=-1)
@@ -18,7 +18,7 @@ def rank_of(scores: jax.Array, option: jax.Array) -> jax.Array:
 
 
 def all_ranks(scores: jax.Array) -> jax.Array:
-    """Every option's rank [..., N]."""
+    """Returns every option's rank [..., N]."""
 
     def rank(option: jax.Array) -> jax.Array:
         return rank_of(scores, jnp.broadcast_to(option, scores.shape[:-1]))

@@ -13,12 +13,12 @@ from typing import Any
 import fsspec.config
 from etils import epath
 
-from hast_jax.core.files import in_bucket, local_path
+from hast_jax.core.files import atomically, in_bucket, local_path
 from hast_jax.errors import UserError
 
 
 def stored_path(place: str | os.PathLike[str]) -> epath.Path:
-    """An absolute path, or a `gs://` address."""
+    """Returns an absolute path, or a `gs://` address."""
     if not in_bucket(place):
         return epath.Path(local_path(os.fspath(place)))
     if glob.has_magic(os.fspath(place)):
@@ -45,11 +45,9 @@ def copy_file(source: Any, target: Any) -> None:
     """Copies a file to or from a bucket."""
     target.parent.mkdir(parents=True, exist_ok=True)
     # A bucket shows no object before its upload ends.
-    partial = target if in_bucket(target) else target.with_name(f".{target.name}.{os.getpid()}")
-    with source.open("rb") as reader, partial.open("wb") as writer:
+    whole = contextlib.nullcontext(target) if in_bucket(target) else atomically(Path(target))
+    with whole as draft, source.open("rb") as reader, draft.open("wb") as writer:
         shutil.copyfileobj(reader, writer, 2**24)
-    if partial != target:
-        partial.replace(target)
 
 
 @contextlib.contextmanager
@@ -74,6 +72,6 @@ def locked(folder: Any, refusal: str = "") -> Iterator[None]:
             pass
         yield
     finally:
-        if made and not os.listdir(folder):
+        if made and os.path.isdir(folder) and not os.listdir(folder):
             os.rmdir(folder)
         os.close(descriptor)

@@ -1,44 +1,76 @@
 """What one device gets for one step. Sizes that vary from batch to batch can be padded."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import flax.struct
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.text.lstm.plan import Array, Plan, pad_rows
-from hast_jax.models.text.lstm.prefix_levels import build_levels
-from hast_jax.models.text.lstm.prefix_tree import build_tree
-from hast_jax.models.text.lstm.sentence_table import build_table
+from hast_jax.core.padding import PAD, Array
+from hast_jax.text.tokenizer import Tokenizer
+
+
+class Sentences(flax.struct.PyTreeNode):
+    """Sentences [..., L], packed on the host in whatever way suits their text encoder."""
+
+    def tokens(self) -> jax.Array:
+        """Returns the word ids [..., L], which end in PAD."""
+        raise NotImplementedError
+
+    @property
+    def mask(self) -> Array:
+        return self.tokens() != PAD
+
+    @property
+    def lengths(self) -> jax.Array:
+        return jnp.sum(self.mask, axis=-1)
+
+    def sizes(self) -> Any:
+        """Returns the sizes that vary from batch to batch, as a pytree of ints."""
+        return ()
+
+    def padded(self, sizes: Any) -> Self:
+        return self
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Packer:
+    """The side of a text encoder that runs on the host. Each method takes NumPy word ids."""
+
+    tokenizer: Tokenizer
+
+    def pack(self, words: np.ndarray) -> Sentences:
+        """Packs a sentence [B, T, L] for each round."""
+        raise NotImplementedError
+
+    def pack_growing(self, rows: np.ndarray) -> Sentences:
+        """Packs a text for each round t, which joins `rows` [B, T, L] 0 to t and no later one."""
+        raise NotImplementedError
+
+    def pack_answers(self, words: np.ndarray, most: int) -> Sentences:
+        """Packs distinct answers [S, L], of which no batch has more than `most`."""
+        raise NotImplementedError
+
+    def pack_replies(self, words: np.ndarray) -> Sentences:
+        """Packs replies [B, T, N, L], which continue from the state of their round."""
+        raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BatchLayout:
-    """Which optional parts a model needs; the flags are named after them."""
+    """Which optional parts of a batch a model needs. The flags are named after those parts."""
 
-    dense: bool = False  # sentences as tables, not as prefix trees
-    wide: bool = False  # for wide steps; see `hast_jax.step_shape`
+    packer: Packer
     transcript: bool = False
     option_words: bool = False
     answers: bool = False
-    answer_markers: bool = False  # START and END around each of `answers`
+    answer_markers: bool = False  # The start and end ids go around each of `answers`.
     true_replies: bool = False
     replies: bool = False
     relevances: bool = False  # Then only annotated rounds have options and targets.
-    withhold: str = ""  # "image", "history" or "answers"; see `make_batch`
-
-    def plan(self, tokens: np.ndarray, width: int, starts: np.ndarray | None = None) -> Plan:
-        """Plans a few sentences for each round. They share too little to repay a wide tree."""
-        if self.dense or self.wide:
-            return build_table(tokens, starts)
-        return build_tree(tokens, width, starts)
-
-    def plan_candidates(
-        self, tokens: np.ndarray, width: int, starts: np.ndarray | None = None
-    ) -> Plan:
-        if self.wide and not self.dense:
-            return build_levels(tokens, starts)
-        return self.plan(tokens, width, starts)
+    withhold: str = ""  # It is "image", "history" or "answers"; see `make_batch`.
 
 
 class Regions(NamedTuple):
@@ -53,10 +85,12 @@ class Dialogs(NamedTuple):
     """
 
     regions: Regions | None
-    questions: Plan  # [B, T, L]
-    history: Plan  # [B, T, L]: the caption, then each earlier question with its answer
+    questions: Sentences  # [B, T, L]
+    history: Sentences  # [B, T, L]: the caption, then each earlier question with its answer
     round_mask: Array  # [B, T]
-    transcript: Plan | None = None  # [B, T, L]: rows 0 to t as one text, END after each pair
+    transcript: Sentences | None = (
+        None  # [B, T, L]: rows 0 to t as one text, an end id after each pair
+    )
 
 
 class EncoderInputs(NamedTuple):
@@ -64,56 +98,19 @@ class EncoderInputs(NamedTuple):
     embeddings: jax.Array  # [V, E]
 
 
-class AnswerSizes(NamedTuple):
-    plan: Any
-    sentences: int
-    positions: int
-
-
-class Answers(NamedTuple):
-    """Distinct candidate answers."""
-
-    plan: Plan  # [S, L]
-    positions: Array  # [words] where the flattened `plan.paths` holds a word; then out of range
-
-    @classmethod
-    def of(cls, plan: Plan) -> Answers:
-        return cls(plan, np.flatnonzero(plan.mask).astype(np.int32))
-
-    def sizes(self) -> AnswerSizes:
-        return AnswerSizes(self.plan.sizes(), len(self.plan.paths), len(self.positions))
-
-    def padded(self, sizes: AnswerSizes) -> Answers:
-        plan = self.plan.padded(sizes.plan)
-        paths = pad_rows(plan.paths, sizes.sentences)
-        positions = pad_rows(self.positions, sizes.positions, fill=paths.size)
-        return Answers(plan.replace(paths=paths), positions)
-
-
-class Games(NamedTuple):
-    categories: Array  # [B, N]
-    boxes: Array  # [B, N, 8]
-    answers: Array  # [B, T] Yes, No or N/A, as a place in the next two
-    answer_words: Array  # [3, 1]
-    answer_shares: Array  # [3] in the split
-
-
 class Batch(NamedTuple):
-    """Replies are answers with START and END that continue from their round's state.
-
-    A game has one round of options, its objects.
-    """
+    """Replies are answers between the start and end ids. A game has one round of options."""
 
     dialogs: Dialogs
     ids: Array  # [B] places in the split
     options: Array  # [B, T, N] each candidate's place among the answers, or NONE
     targets: Array  # [B, T] the true answer's place among the options, or NONE
     option_words: Array | None = None  # [B, T, N, L]
-    answers: Answers | None = None  # None in evaluation, which encodes the split's answers once
-    true_replies: Plan | None = None  # [B, T, 1, L]
-    replies: Plan | None = None  # [B, T, N, L]
+    answers: Sentences | None = None  # [S, L]; evaluation encodes the split's answers once instead
+    true_replies: Sentences | None = None  # [B, T, 1, L]
+    replies: Sentences | None = None  # [B, T, N, L]
     relevances: Array | None = None  # [B, T, N]
-    games: Games | None = None
+    extras: Any = None  # what only one task has, such as a game's objects
 
     def sizes(self) -> list[Any]:
         return sizes_of(self)
@@ -123,18 +120,18 @@ class Batch(NamedTuple):
 
 
 def sizes_of(parts: Any) -> list[Any]:
-    """Those of each plan in a pytree."""
-    return [part.sizes() for part in jax.tree.leaves(parts, _is_plan) if _is_plan(part)]
+    """Returns the sizes of all `Sentences` in a pytree."""
+    return [part.sizes() for part in jax.tree.leaves(parts, _is_packed) if _is_packed(part)]
 
 
 def padded_to(parts: Any, sizes: list[Any]) -> Any:
     remaining = iter(sizes)
 
     def pad(part: Any) -> Any:
-        return part.padded(next(remaining)) if _is_plan(part) else part
+        return part.padded(next(remaining)) if _is_packed(part) else part
 
-    return jax.tree.map(pad, parts, is_leaf=_is_plan)
+    return jax.tree.map(pad, parts, is_leaf=_is_packed)
 
 
-def _is_plan(part: object) -> bool:
-    return isinstance(part, Plan | Answers)
+def _is_packed(part: object) -> bool:
+    return isinstance(part, Sentences)

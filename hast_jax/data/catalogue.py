@@ -8,11 +8,10 @@ from etils import epath
 
 from hast_jax.core.files import in_bucket, read_json, write_json
 from hast_jax.data.other_machines import places_named
+from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import data_root
 from hast_jax.tfds_builders.origins import Origin, short_digest
-from hast_jax.tfds_builders.source_folder import GAMES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +59,7 @@ def enter(settings: DataSettings, origins: Origins) -> None:
 
 
 def only_entry(settings: DataSettings) -> Origins:
-    """The one prepared train and val that fit the settings."""
+    """Returns the one prepared train and val that fit the settings."""
     fitting = [
         entry
         for entry in _entries(settings)
@@ -84,7 +83,7 @@ def only_entry(settings: DataSettings) -> Origins:
 
 
 def completed(settings: DataSettings, origins: Origins) -> Origins:
-    """A run's splits, with any others that were prepared beside its val."""
+    """Returns a run's splits, with any others that were prepared beside its val."""
     for entry in _entries(settings):
         if "val" in entry and entry["val"].digest == origins["val"].digest:
             origins = {**entry, **origins}
@@ -92,13 +91,10 @@ def completed(settings: DataSettings, origins: Origins) -> Origins:
 
 
 def _fits(train: SplitOrigin, settings: DataSettings) -> bool:
-    if settings.games != (train.version == GAMES) or settings.version not in (
-        "auto",
-        train.version,
-    ):
+    if train.version not in settings.versions or settings.version not in ("auto", train.version):
         return False
     if settings.features == "auto":
-        return settings.games or bool(train.features)
+        return settings.features_optional or bool(train.features)
     return settings.has_features == bool(train.features)
 
 

@@ -7,31 +7,31 @@ from typing import Any
 import numpy as np
 
 from hast_jax.core.files import local_path
-from hast_jax.data import selection
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.finding import FoundSplit
+from hast_jax.data.glove import read_glove
 from hast_jax.data.preparation import feature_bytes, training_names
-from hast_jax.data.split import training_vocabulary
-from hast_jax.recipes.settings import DataSettings, Settings
-from hast_jax.text.glove import read_glove
+from hast_jax.data.settings import DataSettings
+from hast_jax.data.split import training_tokenizer
 from hast_jax.text.tokenizer import SPECIAL_WORDS
 from hast_jax.tfds_builders.base import working_folder
 
 LISTED_IDS = 20
 
 
-def check_data(found: Mapping[str, FoundSplit], settings: Settings) -> dict[str, Any]:
-    data = settings.data
+def check_data(
+    found: Mapping[str, FoundSplit], data: DataSettings, embedding_size: int
+) -> dict[str, Any]:
     report: dict[str, Any] = {name: _check_split(split, data) for name, split in found.items()}
     if training_names(data)[0] in found:
-        vocabulary = training_vocabulary(found, data)
-        words = len(vocabulary) - len(SPECIAL_WORDS)
+        tokenizer = training_tokenizer(found, data)
+        words = len(tokenizer) - len(SPECIAL_WORDS)
         report["vocabulary"] = {"words": words}
         for name, split in found.items():
-            share = vocabulary.unknown_share(split.dialogs.word_counts(split.kept))
+            share = tokenizer.unknown_share(split.dialogs.word_counts(split.kept))
             report[name]["unknown_word_share"] = round(share, 4)
         if data.glove:
-            vectors = read_glove(local_path(data.glove), vocabulary, settings.model.embedding_size)
+            vectors = read_glove(local_path(data.glove), tokenizer, embedding_size)
             report["vocabulary"]["glove_coverage"] = round(len(vectors) / max(words, 1), 4)
     needed = feature_bytes(list(found.values()))
     free = shutil.disk_usage(working_folder(data_folder(data))).free
@@ -43,10 +43,10 @@ def _check_split(split: FoundSplit, settings: DataSettings) -> dict[str, Any]:
     report: dict[str, Any] = {
         "dialogs": int(kept.sum()),
         "rounds": int(dialogs.metadata["round_counts"][kept].sum()),
-        "left_out": selection.by_status(dialogs, settings).left_out,
+        "left_out": settings.select(dialogs).left_out,
     }
     for name in dialogs.POOLS:
-        lengths = np.diff(dialogs.pool(name).offsets)[dialogs.said(name, kept)]
+        lengths = np.diff(dialogs.pool(name).offsets)[dialogs.utterances(name, kept)]
         report[f"cut_{name}"] = int(np.sum(lengths > settings.length_of(name)))
     if split.files:
         missing = split.missing_images

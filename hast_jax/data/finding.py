@@ -8,18 +8,17 @@ import numpy as np
 
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
-from hast_jax.data import selection, sources
+from hast_jax.data import sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder, names_features
+from hast_jax.data.settings import DataSettings
 from hast_jax.data.synthetic.folders import generated_folder
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.feature_files import FeatureFile
-from hast_jax.tfds_builders.guesswhat import GuesswhatGames
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.tfds_builders.origins import Origin
-from hast_jax.tfds_builders.visdial import VisdialDialogs
+from hast_jax.tfds_builders.source_folder import dialog_files, feature_paths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +47,7 @@ def find_splits(
     known: Origins,
     started_with: Origins | None = None,
 ) -> dict[str, FoundSplit]:
-    """From the source files as they are now.
+    """Finds the splits in the source files as they are now.
 
     With no `source_dir` set, the folder and the features are those of `known`, and where
     their files are gone the data once prepared from them stands in. A stored run names the
@@ -56,7 +55,7 @@ def find_splits(
     """
     known = {} if settings.source_dir else known
     folder, version = _source_folder(settings, known)
-    place = Path(known["val"].features_place) if known else folder
+    place = Path(known["val"].features_place or folder) if known else folder
     if names_features(settings):
         place = local_path(settings.features)
     found = {}
@@ -66,7 +65,7 @@ def find_splits(
         origin = SplitOrigin(
             str(folder), its_version, dialogs.origin, None, str(place), str(dialogs.version)
         )
-        split = FoundSplit(name, origin, dialogs, selection.by_status(dialogs, settings).kept, [])
+        split = FoundSplit(name, origin, dialogs, settings.select(dialogs).kept, [])
         found[name] = (
             _with_features(settings, split, earlier, own) if settings.has_features else split
         )
@@ -85,7 +84,7 @@ def _find_dialogs(
 ) -> tuple[str, DialogBuilder]:
     data_dir, dialogs = data_folder(settings), None
     try:
-        version, paths = sources.dialog_files(folder, version, name)
+        version, paths = dialog_files(folder, version, name)
     except MissingFileError:
         if earlier and earlier.version == version:
             dialogs = prepared_dialogs(settings, earlier)
@@ -95,19 +94,15 @@ def _find_dialogs(
         origin = Origin.of(paths, working_folder(data_dir))
         if own and own.dialogs.digests == origin.digests:
             dialogs = prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
-        dialogs = dialogs or dialog_builder(settings)(origin=origin, data_dir=data_dir)
+        dialogs = dialogs or settings.builder(origin=origin, data_dir=data_dir)
     dialogs.prepare()
     if version == "own" and dialogs.version != dialogs.VERSION:
         say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
     return version, dialogs
 
 
-def dialog_builder(settings: DataSettings) -> type[DialogBuilder]:
-    return GuesswhatGames if settings.games else VisdialDialogs
-
-
 def prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
-    dialogs = dialog_builder(settings)(
+    dialogs = settings.builder(
         origin=origin.dialogs, data_dir=data_folder(settings), version=origin.dialogs_version
     )
     return dialogs if dialogs.is_prepared() else None
@@ -126,9 +121,7 @@ def _with_features(
             and any(sources.may_serve(path, origin.version, split.name) for path in features.paths)
         )
 
-    features = (
-        own.features.among(sources.feature_paths(place), local) if own and own.features else None
-    )
+    features = own.features.among(feature_paths(place), local) if own and own.features else None
     if not stands_in(features):
         try:
             image_ids = split.dialogs.metadata["image_ids"][split.kept]
@@ -136,7 +129,7 @@ def _with_features(
             return dataclasses.replace(split, files=files)
         except MissingFileError:
             features = (
-                earlier.features if earlier and earlier.features_place == str(place) else None
+                earlier.features if earlier and Path(earlier.features_place) == place else None
             )
             if not stands_in(features):
                 raise
@@ -144,10 +137,10 @@ def _with_features(
 
 
 def _source_folder(settings: DataSettings, known: Origins) -> tuple[Path, str]:
-    version = sources.GAMES if settings.games else settings.version
+    version = settings.source_version
     if settings.source_dir:
         return local_path(settings.source_dir), version
     if settings.generated_dialogs:
         parent = working_folder(data_folder(settings)) / "hast_jax"
-        return generated_folder(parent, settings.dataset, settings.generated_dialogs), version
+        return generated_folder(parent, settings), version
     return Path(known["val"].source_dir), known["val"].version if version == "auto" else version

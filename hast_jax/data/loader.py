@@ -10,10 +10,10 @@ import numpy as np
 
 from hast_jax.core import hosts
 from hast_jax.data.batch import Batch, BatchLayout
+from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.prefetching import prefetched
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
-from hast_jax.tasks.visdial.batching import Indices, make_batch
 
 Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 
@@ -47,15 +47,15 @@ class Loader:
         return -(-len(self._split) // self._batch_size)
 
     def batch(self, indices: Indices) -> Batch:
-        """This host's share of the dialogs `indices`, which fill the parts in order."""
+        """Returns this host's share of the dialogs `indices`, which fill the parts in order."""
         return next(self._agreed(iter([self._load(np.asarray(indices))])))[1]
 
     def in_order(self) -> Batches:
-        """One pass."""
+        """Yields every dialog once."""
         return self._prefetched(range(self.steps_per_epoch), lambda _: np.arange(len(self._split)))
 
     def shuffled(self, seed: Sequence[int], steps: range) -> Batches:
-        """`steps` of an endless run of epochs, each shuffled anew."""
+        """Yields those `steps` of an endless run of epochs, each shuffled anew."""
         return self._prefetched(
             steps, lambda epoch: np.random.default_rng([*seed, epoch]).permutation(len(self._split))
         )
@@ -102,7 +102,7 @@ class Loader:
                 yield indices, batch if agreed == own else self._load(indices, agreed).batch
 
     def _sample_classes(self, rounds: int) -> SizeClasses[list[Any]]:
-        """From the text of batches like those to come, the same ones on every host."""
+        """Measures the text of batches like those to come. Every host takes the same ones."""
         order, share = np.arange(len(self._split)), self.share
         if self._training:
             order = np.random.default_rng(0).permutation(order)

@@ -12,16 +12,17 @@ import numpy as np
 
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
-from hast_jax.data import catalogue, selection, sources, stored_glove
+from hast_jax.data import catalogue, selection, stored_glove
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
 from hast_jax.data.finding import FoundSplit, find_splits, prepared_dialogs
 from hast_jax.data.other_machines import places_named
+from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.tfds_builders.origins import Origin
+from hast_jax.tfds_builders.source_folder import feature_paths, split_label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,19 +51,21 @@ def training_names(settings: DataSettings) -> list[str]:
     return ["val"] if settings.train_on_val else ["train", "val"]
 
 
-def settled(settings: DataSettings, known: Origins | None = None) -> tuple[DataSettings, Origins]:
-    """The settings, and the earlier data that stands in for a source folder.
+def resolve_settings(
+    settings: DataSettings, known: Origins | None = None
+) -> tuple[DataSettings, Origins]:
+    """Returns the settings to use, and the earlier data that stands in for a source folder.
 
-    GuessWhat?! needs no images, so there `auto` becomes `none` if it finds no feature file.
+    For a task that needs no images, `auto` becomes `none` if it finds no feature file.
     Paths of features and GloVe that this machine lacks become those of their prepared copies.
     """
     if settings.source_dir:
         known = {}
     elif not (known or settings.generated_dialogs):
         known = catalogue.only_entry(settings)
-    if settings.games and settings.features == "auto":
+    if settings.features_optional and settings.features == "auto":
         folder = local_path(settings.source_dir)
-        found = settings.source_dir and folder.is_dir() and sources.feature_paths(folder)
+        found = settings.source_dir and folder.is_dir() and feature_paths(folder)
         if not (known["val"].features if known else found):
             settings = dataclasses.replace(settings, features="none")
     if known and catalogue.names_features(settings):
@@ -91,14 +94,14 @@ def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> Prepa
     images = ImageFeatures(origin=features, data_dir=data_dir) if features else None
     if not dialogs or (images and not images.is_prepared()):
         return None
-    kept = selection.by_status(dialogs, settings).kept
+    kept = settings.select(dialogs).kept
     return _converted(settings, FoundSplit(name, origin, dialogs, kept, []), images)
 
 
 def prepare_for_training(
     settings: DataSettings, known: Origins | None = None, started_with: Origins | None = None
 ) -> dict[str, PreparedSplit]:
-    settings, known = settled(settings, known)
+    settings, known = resolve_settings(settings, known)
     found = find_splits(settings, training_names(settings), known, started_with)
     for split in found.values():
         if not split.dialogs.metadata["labelled"]:
@@ -131,7 +134,7 @@ def convert(
 
 
 def require_usable(settings: DataSettings, found: Mapping[str, FoundSplit]) -> None:
-    """All that can be told without reading the features themselves."""
+    """Checks all that can be told without reading the features themselves."""
     with_files = {name: split for name, split in found.items() if split.files}
     for name, split in with_files.items():
         if settings.skip_missing_images and len(split.missing_images):
@@ -144,7 +147,7 @@ def require_usable(settings: DataSettings, found: Mapping[str, FoundSplit]) -> N
 def _require_own_files(name: str, split: FoundSplit) -> None:
     """Missing images are the only sign that COCO's features stand in for Flickr's."""
     path = split.files[0].path
-    if split.origin.version == "1.0" and name != "train" and not sources.split_label(path):
+    if split.origin.version == "1.0" and name != "train" and not split_label(path):
         raise UserError(
             f"{path} lacks {len(split.missing_images)} images of {name}, and may hold others with "
             f'the same ids. To skip them all the same, put "{name}" in the name of its file.'
@@ -152,7 +155,7 @@ def _require_own_files(name: str, split: FoundSplit) -> None:
 
 
 def feature_bytes(splits: Sequence[FoundSplit]) -> int:
-    """The disk space that their features take once prepared."""
+    """Returns the disk space that their features take once prepared."""
     files = {file.path: file for split in splits for file in split.files}
     return sum(int(file.region_counts.sum()) * (2 * file.width + 16) for file in files.values())
 
@@ -170,7 +173,7 @@ def _converted(
 ) -> PreparedSplit:
     dialogs = split.dialogs
     if not images:
-        chosen = selection.by_status(dialogs, settings)
+        chosen = settings.select(dialogs)
         return PreparedSplit(split.name, split.origin, dialogs, None, *chosen)
     images.prepare()
     held = np.array(list(images.row_of), np.int64)

@@ -1,41 +1,19 @@
-"""Which dialogs of a file are used, and how many are left out for what reason."""
+"""Leaves out, or refuses, the dialogs whose images have no features."""
 
-import collections
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from hast_jax.data.settings import DataSettings, Selection
 from hast_jax.errors import UserError
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
-
-
-class Selection(NamedTuple):
-    kept: np.ndarray  # [dialogs]
-    left_out: dict[str, int]
-
-
-def by_status(dialogs: DialogBuilder, settings: DataSettings) -> Selection:
-    metadata = dialogs.metadata
-    if not settings.games:
-        return Selection(np.ones(len(metadata["image_ids"]), bool), {})
-    kept = np.isin(metadata["statuses"], settings.kept_statuses)
-    if not kept.any():
-        raise UserError(
-            f"{dialogs.origin.files[0]} has no game with data.statuses={settings.statuses}."
-        )
-    left_out = collections.Counter(metadata["statuses"][~kept].tolist())
-    for status, count in metadata["unasked"].items():
-        left_out["no_question" if status in settings.kept_statuses else status] += count
-    return Selection(kept, dict(sorted(left_out.items())))
 
 
 def with_images(
     dialogs: DialogBuilder, settings: DataSettings, held: np.ndarray, files: Sequence[object]
 ) -> Selection:
-    """`by_status`, given that the feature `files` hold the images `held`."""
-    (kept, left_out), image_ids = by_status(dialogs, settings), dialogs.metadata["image_ids"]
+    """Returns the dialogs to use, given that the feature `files` hold the images `held`."""
+    (kept, left_out), image_ids = settings.select(dialogs), dialogs.metadata["image_ids"]
     missing, needed = np.setdiff1d(image_ids[kept], held), len(np.unique(image_ids[kept]))
     if not len(missing):
         return Selection(kept, left_out)

@@ -23,7 +23,7 @@ class SizeClasses[Sizes]:
         self._profile: Sizes = jax.tree.map(roomy, *sample)
 
     def number(self, needs: Sequence[Sizes]) -> int:
-        """That of the smallest class that holds every one of `needs`."""
+        """Returns the number of the smallest class that holds every one of `needs`."""
         need = np.array(jax.tree.leaves(largest(needs)))
         return next(c for c in itertools.count() if np.all(need <= jax.tree.leaves(self.sizes(c))))
 
@@ -35,7 +35,7 @@ class SizeClasses[Sizes]:
 
 
 def padded_rounds(rounds: np.ndarray, batch_size: int) -> np.ndarray:
-    """Each dialog's rounds, rounded up to 4, 6, 8, 12, 16, 24 and so on, or to the most of all.
+    """Rounds each dialog's length up to 4, 6, 8, 12, 16, 24 and so on, or to the longest.
 
     A length with too few batches to repay its compilation joins one up to twice as long.
     """

@@ -11,16 +11,11 @@ from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.feature_files import FeatureFile
 from hast_jax.tfds_builders.image_features import open_features
 from hast_jax.tfds_builders.source_folder import (
-    GAMES,
-    dialog_files,
+    IN_COCO,
     feature_paths,
     split_by_attribute,
     split_label,
 )
-
-__all__ = ["GAMES", "dialog_files", "feature_files", "feature_paths", "may_serve", "split_label"]
-
-_IN_COCO = (GAMES, "0.9")
 
 
 def may_serve(path: Path, version: str, split: str) -> bool:
@@ -31,7 +26,7 @@ def may_serve(path: Path, version: str, split: str) -> bool:
     no other, except for the data sets that lie wholly in COCO, whose ids are unique.
     """
     label, name = split_label(path), path.name.lower()
-    if version in _IN_COCO:
+    if version in IN_COCO:
         from_flickr = split_by_attribute(path) not in (None, "train", split)
         return not (from_flickr or re.search(r"(val|test)2018", name))
     # These names count as train, but to a user with dialogs of their own they also name a split.
@@ -42,7 +37,7 @@ def may_serve(path: Path, version: str, split: str) -> bool:
 def feature_files(
     place: Path, version: str, split: str, image_ids: np.ndarray, data_dir: Path
 ) -> list[FeatureFile]:
-    """The files at `place` that may serve the split, and hold most of its images."""
+    """Returns the files at `place` that may serve the split, and hold most of its images."""
     paths = feature_paths(place)
     serving = [path for path in paths if may_serve(path, version, split)]
     best: list[FeatureFile] = []
@@ -73,7 +68,7 @@ def _groups(
     preferred = ("train", split, None) if version == "0.9" else (split, None, "train")
     labels = [label for label in dict.fromkeys(preferred) if label in by_label]
     # Outside COCO, a file with more of the same ids may well hold other photos.
-    for label in labels if version in _IN_COCO else labels[:1]:
+    for label in labels if version in IN_COCO else labels[:1]:
         yield open_features(by_label[label], data_dir)
     if version != "1.0" and len(by_label) > 1:
         with contextlib.suppress(UserError):

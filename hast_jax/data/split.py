@@ -3,51 +3,50 @@
 import copy
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hast_jax.core.console import say
+from hast_jax.core.padding import NONE, distinct_sentences
+from hast_jax.data.batch import Batch, BatchLayout, Regions
 from hast_jax.data.finding import FoundSplit
 from hast_jax.data.preparation import PreparedSplit
-from hast_jax.models.text.lstm.plan import distinct_sentences
-from hast_jax.recipes.settings import DataSettings
-from hast_jax.tasks.visdial.option_order import fixed_order, reordered
-from hast_jax.text.tokenizer import PAD, UNKNOWN, Vocabulary
-from hast_jax.text.words import TokenizedPool, text_hashes
-from hast_jax.tfds_builders.guesswhat import ANSWER_WORDS
-from hast_jax.tfds_builders.records import NONE
+from hast_jax.data.settings import DataSettings
+from hast_jax.text.tokenizer import Tokenizer
+from hast_jax.text.words import text_hashes
 
 
 class Split:
     """Dialogs and images are read on demand; sentences are tables of vocabulary ids.
 
-    Each table ends in a blank row, which is what the index NONE selects.
+    Each table ends in a blank row, which is what the index NONE selects. Each task has a subclass.
     """
 
+    BY_ROUND: ClassVar[tuple[str, ...]]  # These fields of a dialog have an entry for each round.
+
     def __init__(
-        self, prepared: PreparedSplit, vocabulary: Vocabulary, settings: DataSettings
+        self, prepared: PreparedSplit, tokenizer: Tokenizer, settings: DataSettings
     ) -> None:
         self._prepared, self._dialogs, self.images = prepared, prepared.dialogs, prepared.images
-        self._vocabulary = vocabulary
-        self.origin, self.left_out, self.games = prepared.origin, prepared.left_out, settings.games
+        self.origin, self.left_out, self.tokenizer = prepared.origin, prepared.left_out, tokenizer
         metadata = self._dialogs.metadata
         self.candidates: int = metadata["candidates"]
         self.generated: bool = metadata["generated"]
         self.question_texts: list[str] = metadata["questions"]
         self.answer_texts: list[str] = metadata["answers"]
         self.answer_hashes = text_hashes(self.answer_texts)
-        self.own_lists: bool = metadata.get("own_lists", self.origin.version == "own")
         self._records = np.flatnonzero(prepared.kept)
         self._variants: Sequence[Any] = ()
         self.lengths: np.ndarray = metadata["round_counts"][self._records]
 
-        ids = vocabulary.ids(metadata["words"])
         tables = {
-            name: _table(self._dialogs.pool(name), ids, settings.length_of(name))
+            name: tokenizer.table(
+                self._dialogs.pool(name), metadata["words"], settings.length_of(name)
+            )
             for name in self._dialogs.POOLS
         }
-        self._captions, self.questions = tables.get("captions"), tables["questions"]
+        self._tables, self.questions = tables, tables["questions"]
         # Answers that encode alike share a row, so that they tie exactly.
         distinct, row = distinct_sentences(tables["answers"][:-1])
         self.answers = np.concatenate([distinct, tables["answers"][-1:]])
@@ -61,61 +60,60 @@ class Split:
         return int(self.lengths.max())
 
     @property
+    def scored_rounds(self) -> int:
+        """Returns how many of a dialog's rounds have options, at most. They are its last ones."""
+        return self.rounds
+
+    @property
     def image_ids(self) -> np.ndarray:
         return self._dialogs.metadata["image_ids"][self._records]
 
     @functools.cached_property
     def answer_shares(self) -> np.ndarray:
-        """How often the split says each answer of its pool."""
-        said = self._dialogs.said("answers", self._chosen())
+        """Returns how often the split says each answer of its pool."""
+        said = self._dialogs.utterances("answers", self._chosen())
         return (np.bincount(said, minlength=len(self.answer_texts)) / len(said)).astype(np.float32)
 
     def dialog(self, index: int) -> Any:
-        """Returns a `Game`, or a `Dialog` with its options in the order that models see."""
-        if self._variants:
-            return self._variants[index]
-        listed = self.listed_dialog(index)
-        return listed if self.games else reordered(listed, fixed_order(listed, self.answer_hashes))
+        """Returns the task's record of a dialog, with its options in the order that models see."""
+        return self._variants[index] if self._variants else self._ordered(self.listed_dialog(index))
+
+    def _ordered(self, listed: Any) -> Any:
+        return listed
+
+    def batch(
+        self, ids: np.ndarray, regions: Regions | None, layout: BatchLayout, rounds: int
+    ) -> Batch:
+        """Does the task's part of `make_batch`."""
+        raise NotImplementedError
 
     def listed_dialog(self, index: int) -> Any:
         """Returns the dialog with its options as its file lists them."""
         return self._dialogs.dialog(int(self._records[index]))
 
     def image(self, index: int) -> np.ndarray:
-        """The regions [R, F] of that dialog's image."""
+        """Returns the regions [R, F] of that dialog's image."""
         assert self.images is not None
         image_id = self._dialogs.metadata["image_ids"][self._records[index]]
         return self.images.image(int(image_id)).features
 
-    def captions(self, indices: np.ndarray) -> np.ndarray:
-        assert self._captions is not None
-        return self._captions[np.where(indices == NONE, NONE, self._records[indices])]
-
     def caption_text(self, index: int) -> str:
-        return "" if self.games else self._dialogs.metadata["captions"][self._records[index]]
+        return ""
 
     def answer_words(self, answers: np.ndarray) -> np.ndarray:
-        """From indices into the file's pool."""
+        """Returns the word ids of `answers`, which index the file's pool."""
         return self.answers[self.answer_row[answers]]
 
-    def said_answers(self) -> list[tuple[str, list[int]]]:
-        """The text and word ids of each true answer, most frequent first, once for each row."""
-        by_use = np.argsort(-self.answer_shares, kind="stable")[
-            : np.count_nonzero(self.answer_shares)
-        ]
-        _, first = np.unique(self.answer_row[by_use], return_index=True)
-        answers = by_use[np.sort(first)]
-        return [
-            (self.answer_texts[answer].strip(), [word for word in words if word != PAD])
-            for answer, words in zip(answers, self.answer_words(answers).tolist(), strict=True)
-        ]
+    def training_answers(self) -> list[tuple[str, list[int]]]:
+        """Returns the text and word ids of each answer that a conversation may give."""
+        return []
 
     def annotated(self) -> np.ndarray:
-        """Which dialogs have a dense label with a relevant option."""
+        """Marks the dialogs that have a dense label with a relevant option."""
         return self._dialogs.metadata["annotated"][self._records]
 
     def fingerprints(self) -> np.ndarray:
-        """A number for each dialog that is the same in any file."""
+        """Returns a number for each dialog that is the same in any file."""
         return self._dialogs.metadata["fingerprints"][self._records]
 
     def image_fingerprints(self) -> np.ndarray:
@@ -123,7 +121,7 @@ class Split:
 
     def mention_unknown_words(self, name: str) -> None:
         """Says so if the model cannot read most of the split, as with text that has no blanks."""
-        share = self._vocabulary.unknown_share(self._dialogs.word_counts(self._chosen()))
+        share = self.tokenizer.unknown_share(self._dialogs.word_counts(self._chosen()))
         if share > 0.5:
             say(
                 f"Most words of {name} ({share:.0%}) are unknown to the model, so its scores mean "
@@ -144,7 +142,7 @@ class Split:
         return subset
 
     def variants(self, indices: Sequence[int], dialogs: Sequence[Any]) -> Split:
-        """Edited `dialogs`, each with the image and caption of the one that `indices` names."""
+        """Returns edited `dialogs`, each with the image and caption that `indices` names."""
         variants = self.subset(np.asarray(indices))
         variants._variants = dialogs
         variants.lengths = np.array([len(dialog.questions) for dialog in dialogs])
@@ -152,10 +150,10 @@ class Split:
 
 
 def training_splits(
-    prepared: Mapping[str, PreparedSplit], vocabulary: Vocabulary, settings: DataSettings
+    prepared: Mapping[str, PreparedSplit], tokenizer: Tokenizer, settings: DataSettings
 ) -> dict[str, Split]:
-    """A run's train and val. With `train_on_val`, they are two parts of the val file."""
-    splits = {name: Split(split, vocabulary, settings) for name, split in prepared.items()}
+    """Returns a run's train and val. With `train_on_val`, they are two parts of the val file."""
+    splits = {name: settings.open_split(split, tokenizer) for name, split in prepared.items()}
     if not settings.train_on_val:
         return splits
     whole, val = splits["val"], prepared["val"]
@@ -163,32 +161,21 @@ def training_splits(
     return {"train": whole.subset(trains), "val": whole if trains.all() else whole.subset(~trains)}
 
 
-def training_vocabulary(
+def training_tokenizer(
     splits: Mapping[str, PreparedSplit | FoundSplit], settings: DataSettings
-) -> Vocabulary:
+) -> Tokenizer:
     if settings.train_on_val:
         val = splits["val"]
         counts = val.dialogs.word_counts(_training_part(val, settings.train_on_val))
     else:
         counts = splits["train"].dialogs.word_counts(splits["train"].kept)
-    if settings.games:  # HAST says each of them, however rare.
-        counts |= {word: max(counts[word], settings.min_word_count) for word in ANSWER_WORDS}
-    return Vocabulary.from_counts(counts, settings.min_word_count)
+    counts |= {word: max(counts[word], settings.min_word_count) for word in settings.reserved_words}
+    return Tokenizer.from_counts(counts, settings.min_word_count)
 
 
 def _training_part(split: PreparedSplit | FoundSplit, share: float) -> np.ndarray:
-    """By fingerprint, so that it is the same for every seed and file order."""
+    """Marks that share by fingerprint, so that it is the same for every seed and file order."""
     place = split.dialogs.metadata["fingerprints"][split.kept].argsort().argsort()
     trains = split.kept.copy()
     trains[split.kept] = place < max(round(share * len(place)), 1)
     return trains
-
-
-def _table(pool: TokenizedPool, ids: np.ndarray, cap: int) -> np.ndarray:
-    lengths = np.minimum(np.diff(pool.offsets), cap)
-    # Sentences shorter than the cap make for a narrower table, and less attention work.
-    table = np.full((len(lengths) + 1, max(lengths.max(), 1)), PAD, np.int32)
-    table[:-1, 0] = UNKNOWN  # stays where a sentence is empty
-    sentence, position = np.nonzero(np.arange(table.shape[1]) < lengths[:, None])
-    table[sentence, position] = ids[pool.tokens[pool.offsets[sentence] + position]]
-    return table

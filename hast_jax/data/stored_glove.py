@@ -8,8 +8,8 @@ from hast_jax.core.files import in_bucket, local_path, read_json, write_json
 from hast_jax.core.storage import copy_file
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.other_machines import places_named
+from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
-from hast_jax.recipes.settings import DataSettings
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.origins import Origin, short_digest
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hast_jax.tasks.visdial.metrics import Tally
+from hast_jax.core.tallies import Tally
 
 RESAMPLES = 10_000
 _DRAWS_AT_ONCE = 2**22
 
 
 def compare(a: Sequence[Tally], b: Sequence[Tally], resamples: int = RESAMPLES) -> dict[str, Any]:
-    """B minus A, each the mean of its runs, with a 95% percentile interval.
+    """Returns B minus A, each the mean of its runs, with a 95% percentile interval.
 
     The interval is over dialogs. It does not tell how much another seed would move either side.
     """

@@ -9,15 +9,14 @@ import numpy as np
 
 from hast_jax.core import hosts, parallel
 from hast_jax.core.console import progress
-from hast_jax.data.assembly import plan_answers
-from hast_jax.data.batch import Answers, Batch
+from hast_jax.core.padding import pad_rows
+from hast_jax.data.batch import Batch, Sentences
+from hast_jax.data.batching import pack_answers
 from hast_jax.data.loader import Loader, stack
 from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
-from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Network, Params
-from hast_jax.models.text.lstm.plan import pad_rows
 
 # What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
 ANSWERS_PER_BLOCK = 4096
@@ -33,18 +32,17 @@ class AnswerEncoder:
         turns = -(-len(answers) // (devices * ANSWERS_PER_BLOCK))
         size = -(-len(answers) // (devices * turns))
         tokens = pad_rows(answers, turns * devices * size).reshape(-1, size, answers.shape[1])
-        plans = [plan_answers(block, size, layout) for block in tokens]
-        sizes = largest([plan.sizes() for plan in plans])
+        packed = [pack_answers(block, layout) for block in tokens]
+        sizes = largest([own.sizes() for own in packed])
         self._blocks = [
-            stack([plan.padded(sizes) for plan in plans[start : start + local]])
-            for start in range(hosts.index() * local, len(plans), devices)
+            stack([own.padded(sizes) for own in packed[start : start + local]])
+            for start in range(hosts.index() * local, len(packed), devices)
         ]
         self._count = len(answers)
 
         @parallel.map_batches
-        def encode(params: Params, answers: Answers) -> Any:
-            with computed_as(model.settings):
-                return model.apply({"params": params}, answers, method="encode_answers")
+        def encode(params: Params, answers: Sentences) -> Any:
+            return model.apply({"params": params}, answers, method="encode_answers")
 
         self._encode = encode
 
@@ -61,10 +59,10 @@ class Predictor:
 
     def __init__(self, model: Network, split: Split, batch_size: int, withhold: str = "") -> None:
         devices, self._answers = parallel.device_count(), None
-        self._shape = len(split), 1 if split.games else split.rounds, split.candidates
-        if model.settings.generative:
+        self._shape = len(split), split.scored_rounds, split.candidates
+        if model.scorer.generative:
             batch_size = min(batch_size, hosts.count() * devices * GENERATIVE_DIALOGS)
-        elif not split.games:
+        if model.encodes_answers:
             self._answers = AnswerEncoder(model, split.answers)
         layout = model.layout(training=False, withhold=withhold)
         self._loader = Loader(split, batch_size, devices, layout)
@@ -72,8 +70,7 @@ class Predictor:
         @functools.cache
         def scorer(rerank: bool) -> Callable[..., Any]:
             def score(shared: tuple[Params, jax.Array | None], batch: Batch) -> Any:
-                with computed_as(model.settings):
-                    stages: Any = model.apply({"params": shared[0]}, batch, shared[1], rerank)
+                stages: Any = model.apply({"params": shared[0]}, batch, shared[1], rerank)
                 # Withholding the history makes each round a row of the batch.
                 return [
                     scores.reshape(self._loader.share, -1, split.candidates) for scores in stages
@@ -85,7 +82,7 @@ class Predictor:
 
     @fitting_in_memory("Lower eval_batch_size, which `evaluate` takes as --eval_batch_size.")
     def scores(self, params: Params, rerank: bool = True) -> list[np.ndarray]:
-        """Those after each stage, [dialogs, T, N], on every host."""
+        """Returns one array of scores [dialogs, T, N] for each ranking stage, on every host."""
         params = parallel.replicate(params)
         vectors = self._answers and parallel.replicate(self._answers.vectors(params))
         batches = progress(self._loader.in_order(), "evaluating", self._loader.steps_per_epoch)

@@ -1,7 +1,7 @@
 """From a split's scores to its metrics and submission files."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,13 +9,11 @@ import numpy as np
 
 from hast_jax.core.console import say
 from hast_jax.core.ranking import all_ranks
+from hast_jax.core.tallies import generated_label
 from hast_jax.data.split import Split
 from hast_jax.evaluation.overlap import Seen, count_shared, shared_images_note
 from hast_jax.evaluation.results_folder import ResultsFolder
-from hast_jax.tasks.guesswhat.guesses import game_metrics, guess_records
-from hast_jax.tasks.visdial.metrics import dialog_metrics, generated_label
-from hast_jax.tasks.visdial.option_order import fixed_order
-from hast_jax.tasks.visdial.submissions import submission_records
+from hast_jax.tasks.task import Task
 
 RESULT_FILES = ("metrics.json", "ranks.json", "stage_one_ranks.json", "guesses.json")
 
@@ -23,8 +21,8 @@ _all_ranks = jax.jit(all_ranks)
 
 
 class Scorecard:
-    def __init__(self, split: Split, seen: Seen) -> None:
-        self._split = split
+    def __init__(self, task: Task, split: Split, seen: Seen) -> None:
+        self._task, self._split = task, split
         self._dialogs = [split.listed_dialog(index) for index in range(len(split))]
         dialogs, images = split.fingerprints(), split.image_fingerprints()
         trained = np.isin(dialogs, seen.trained_dialogs)
@@ -37,12 +35,13 @@ class Scorecard:
         self._overlap = {name: value for name, value in overlap.items() if value}
 
     def fill(self, scores: Sequence[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
-        """The metrics of the last stage, with stage one's inside, and each stage's ranks."""
-        split, ranks = self._split, list(map(self._listed_ranks, scores))
-        measure: Callable[..., dict[str, Any]] = game_metrics if split.games else dialog_metrics
+        """Returns the last stage's metrics, with stage one's inside, and each stage's ranks."""
+        task, split, measure = self._task, self._split, self._task.metrics
+        ranks = [
+            task.in_listed_order(split, self._dialogs, np.array(_all_ranks(own))) for own in scores
+        ]
         metrics = measure(self._dialogs, ranks[-1]) | generated_label(split.generated)
-        if split.left_out or split.games:
-            metrics["left_out"] = split.left_out
+        metrics |= task.left_out(split)
         if len(ranks) > 1:
             metrics["stage_one"] = measure(self._dialogs, ranks[0])
         metrics |= self._overlap
@@ -59,7 +58,9 @@ class Scorecard:
         metrics |= labels
         if not folder:
             return metrics
-        results = self._submissions(ranks) | {"metrics.json": metrics}
+        results = self._task.submissions(self._split, self._dialogs, ranks) | {
+            "metrics.json": metrics
+        }
         folder.write(results, indent={"metrics.json": 2})
         say(f"Wrote {', '.join(results)} to {folder.path}")
         if skipped := self._split.left_out.get("no_features"):
@@ -73,24 +74,3 @@ class Scorecard:
         if "picked_on_val" in metrics:
             say("The model was picked as the best on these dialogs, so expect less on new ones.")
         return metrics
-
-    def _listed_ranks(self, scores: np.ndarray) -> np.ndarray:
-        """Ranks the options in the order that models see, and puts them back in their file's."""
-        ranks = np.array(_all_ranks(scores))
-        if not self._split.games:
-            for own, dialog in zip(ranks, self._dialogs, strict=True):
-                order = fixed_order(dialog, self._split.answer_hashes)
-                listed = own[: order.shape[0], : order.shape[1]]
-                np.put_along_axis(listed, order, listed.copy(), axis=1)
-        return ranks
-
-    def _submissions(self, ranks: Sequence[np.ndarray]) -> dict[str, Any]:
-        if self._split.games:
-            return {"guesses.json": guess_records(self._dialogs, ranks[-1])}
-        hashes = self._split.answer_hashes if self._split.own_lists else None
-        return {
-            name: submission_records(self._dialogs, stage, hashes)
-            for name, stage in zip(
-                ("ranks.json", "stage_one_ranks.json"), ranks[::-1], strict=False
-            )
-        }

@@ -83,18 +83,18 @@ class Extractor:
         return self.batch_features([self.pixels(photo)], 1)[0], self.boxes(np.array(photo.size))
 
     def pixels(self, photo: Image.Image) -> np.ndarray:
-        """All of an RGB photo, squeezed into the network's square."""
+        """Returns all of an RGB photo, squeezed into the network's square."""
         return np.asarray(photo.resize(self._photo_shape[:2], self._backbone.resampling))
 
     def boxes(self, sizes: np.ndarray) -> np.ndarray:
-        """From width and height [..., 2] to x1, y1, x2, y2 [..., R, 4], row by row."""
+        """Turns width and height [..., 2] into x1, y1, x2, y2 [..., R, 4], row by row."""
         grid = self._backbone.grid
         rows, columns = np.divmod(np.arange(grid**2), grid)
         corners = np.stack([columns, rows, columns + 1, rows + 1], axis=-1) / grid
         return (corners * np.tile(sizes, 2)[..., None, :]).astype(np.float32)
 
     def batch_features(self, pixels: list[np.ndarray], batch_size: int) -> np.ndarray:
-        """[photos, R, F]. A short batch is padded, so each `batch_size` compiles once."""
+        """Returns [photos, R, F]. A short batch is padded, so each `batch_size` compiles once."""
         devices, shape = parallel.device_count(), self._photo_shape
         batch = np.zeros((devices, -(-batch_size // devices), *shape), np.uint8)
         batch.reshape(-1, *shape)[: len(pixels)] = np.reshape(pixels, (-1, *shape))

@@ -39,7 +39,7 @@ def decode(content: bytes) -> Image.Image:
 
 
 def upright_rgb(photo: Image.Image) -> Image.Image:
-    """Turned as its EXIF tag says, with 8 bits a colour, and white where it is transparent."""
+    """Turns the photo as its EXIF tag says, with 8 bits a colour and white for transparency."""
     # Pillow scales a PGM's pixels to 16 bits, though it keeps them in 32.
     if photo.mode == "F" or (photo.mode == "I" and photo.format != "PPM"):
         kind = "floating-point" if photo.mode == "F" else "32-bit or signed"

@@ -52,7 +52,7 @@ class Dinov2(nn.Module):
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        """From normalised pixels [photos, SIDE, SIDE, 3] to features [photos, R, F]."""
+        """Turns normalised pixels [photos, SIDE, SIDE, 3] into features [photos, R, F]."""
         count = len(pixels)
         tokens = self._embed(pixels)
         for layer in range(self.depth):
@@ -111,7 +111,7 @@ def _block(weights: Weights, block: str) -> Params:
 
 
 def _resized(positions: np.ndarray) -> np.ndarray:
-    """The class token's position, then the trained grid's, resampled as transformers does."""
+    """Returns the class token's position, then the grid's, resampled as transformers does."""
     side, width = math.isqrt(len(positions) - 1), positions.shape[-1]
     trained = positions[1:].reshape(side, side, width)
     grid = jax.image.resize(trained, (PATCHES, PATCHES, width), "cubic-pytorch", antialias=False)

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
 
 def part_name(photos: int, readable: int) -> str:
-    """By the photos, and the readable ones among them, up to its end. Names sort in order."""
+    """Names a part by the photos, and the readable ones, up to its end. Names sort in order."""
     return f"{photos:012d}-{readable}.npz"
 
 
@@ -44,7 +44,7 @@ def read_part(part: Path, name: str) -> np.ndarray:
 
 
 def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
-    """Everything but the features' values, for which it leaves a hole that takes no disk space."""
+    """Writes all but the features' values, for which it leaves a hole that takes no disk space."""
     image_id, sizes, unreadable = (
         np.concatenate([read_part(part, name) for part in parts])
         for name in ("image_id", "sizes", "unreadable")
@@ -72,7 +72,7 @@ def move_features(part: Path, assembly: Path, start: int) -> None:
 
 
 def summary(path: Path, job: Job) -> dict[str, Any]:
-    """What a finished file holds. Refuses any file that is not this job's."""
+    """Returns what a finished file holds, and refuses any file that is not this job's."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             require_same(job, dict(file.attrs), path)

@@ -6,17 +6,16 @@ is deleted once its features are safely inside.
 """
 
 import contextlib
-import fcntl
+import functools
 import json
-import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from hast_jax.core.files import read_json
+from hast_jax.core.files import atomically, read_json
+from hast_jax.core.storage import locked
 from hast_jax.errors import UserError
 from hast_jax.extraction.feature_file import (
     Boxes,
@@ -31,15 +30,8 @@ from hast_jax.extraction.feature_file import (
     taken,
 )
 
-
-@contextlib.contextmanager
-def _atomically(path: Path) -> Iterator[Path]:
-    """Yields a place to write. What is written reaches the disk before it gets the name."""
-    draft = path.with_name("draft")
-    yield draft
-    with draft.open("r+b") as file:
-        os.fsync(file)
-    draft.replace(path)
+# One name serves every draft, so that a kill leaves at most one behind.
+_atomically = functools.partial(atomically, draft_name="draft")
 
 
 class PartialOutput:
@@ -51,9 +43,9 @@ class PartialOutput:
         self._assembly = self._folder / "assembly"
 
     def __enter__(self) -> PartialOutput:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        in_use = f"Another extract is writing {self._output}. Wait for it."
         with contextlib.ExitStack() as stack:
-            self._lock(stack)
+            stack.enter_context(locked(self._folder, in_use))
             if self._has_work():
                 require_same(self._job, read_json(self._folder / "job.json"), self._folder)
             else:
@@ -67,13 +59,6 @@ class PartialOutput:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._unlock.close()
 
-    def _lock(self, stack: contextlib.ExitStack) -> None:
-        lock = stack.enter_context((self._folder / "lock").open("w"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # It ends with the process.
-        except BlockingIOError as error:
-            raise UserError(f"Another extract is writing {self._output}. Wait for it.") from error
-
     def _has_work(self) -> bool:
         return self._assembly.exists() or bool(self._parts())
 
@@ -81,7 +66,7 @@ class PartialOutput:
         return sorted(self._folder.glob("*.npz"))
 
     def saved(self, photos: int) -> int:
-        """How many of the job's photos need no more work."""
+        """Returns how many of the job's photos need no more work."""
         return photos if self._assembly.exists() else self._ends()[0]
 
     def _ends(self) -> tuple[int, int]:

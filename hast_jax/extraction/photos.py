@@ -42,7 +42,7 @@ class PhotoFile:
             raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
 
     def read(self) -> Image.Image:
-        """The upright RGB photo, or a UserError."""
+        """Returns the upright RGB photo, or raises a UserError."""
         try:
             with without_pillow_warnings():
                 return self.decode()
@@ -67,7 +67,7 @@ def without_pillow_warnings() -> Iterator[None]:
 def open_photos(
     sources: Sequence[Path], passed_over: list[PurePath] | None = None
 ) -> Iterator[dict[int, PhotoFile]]:
-    """The photos of folders and zips, in order of id. None is read yet.
+    """Yields the photos of folders and zips, in order of id. None is read yet.
 
     The paths of files with other endings are added to `passed_over`.
     """
@@ -86,7 +86,7 @@ def open_photos(
 
 
 def flickr_split(photos: Mapping[int, PhotoFile]) -> str:
-    """Either "val" or "test" for VisDial's Flickr images, and empty for others."""
+    """Returns "val" or "test" for VisDial's Flickr images, and nothing for others."""
     return identify(next(iter(photos.values())).path).split
 
 

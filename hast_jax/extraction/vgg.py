@@ -22,7 +22,7 @@ class Vgg16(nn.Module):
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        """From normalised pixels [photos, SIDE, SIDE, 3] to features [photos, R, F]."""
+        """Turns normalised pixels [photos, SIDE, SIDE, 3] into features [photos, R, F]."""
         maps, channels = pixels, iter(self.channels)
         for stage in _STAGES:
             for number in stage:

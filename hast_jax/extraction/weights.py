@@ -56,7 +56,7 @@ class Weights:
         return self._tensors.get_tensor(name).astype(np.float32, copy=False)
 
     def dense(self, name: str) -> Params:
-        """A linear layer, or a convolution that covers its whole input, as nn.Dense's params."""
+        """Returns a linear layer, or a convolution over its whole input, as nn.Dense's params."""
         layer = self.convolution(name)
         return layer | {"kernel": layer["kernel"].reshape(-1, len(layer["bias"]))}
 

@@ -12,7 +12,7 @@ _TILE, _WINDOW = 4, 6
 
 
 def _transforms() -> list[np.ndarray]:
-    """For inputs, kernels and outputs: polynomials evaluated at six points, and interpolated."""
+    """Returns the matrices that evaluate inputs and kernels at six points, and interpolate."""
 
     def evaluation(terms: int) -> np.ndarray:
         at_infinity = np.eye(terms)[-1:]
@@ -26,7 +26,7 @@ _INPUTS, _KERNELS, _OUTPUTS = _transforms()
 
 
 def transform_kernel(kernel: np.ndarray) -> np.ndarray:
-    """From nn.Conv's [3, 3, in, out] to WinogradConv's [36, in, out]."""
+    """Turns nn.Conv's [3, 3, in, out] into WinogradConv's [36, in, out]."""
     return np.tensordot(_KERNELS, kernel.reshape(9, *kernel.shape[2:]), 1)
 
 
@@ -50,7 +50,7 @@ class WinogradConv(nn.Module):
 
 
 def _windows(maps: jax.Array, tiles: int) -> jax.Array:
-    """The inputs of every tile: [36, photos, tiles, tiles, channels]."""
+    """Returns the inputs of every tile: [36, photos, tiles, tiles, channels]."""
     margins = 1, tiles * _TILE - maps.shape[1] + 1
     padded = jnp.pad(maps, ((0, 0), margins, margins, (0, 0)))
     span = (tiles - 1) * _TILE + 1

@@ -28,7 +28,7 @@ def adverse_answers(
     renormalize: bool = False,
     true: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The likeliest wrong options [..., K] and their weights, the p of Eq. 10.
+    """Returns the likeliest wrong options [..., K] and their weights, the p of Eq. 10.
 
     Args:
         scores: [..., N] logits, -inf for an option that does not exist.
@@ -54,7 +54,7 @@ def rollout_lanes(
     placebo: bool,
     true: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The option of each lane [..., 1 + K], and the weights of the K adverse ones.
+    """Returns the option of each lane [..., 1 + K], and the weights of the K adverse ones.
 
     The true answer is lane 0 of the same rollout, so that nothing else sets the rewards apart.
     A `placebo` keeps the weights of `adverse_answers`, but puts the true answer in every lane.
@@ -68,7 +68,7 @@ def rollout_lanes(
 def history_advantage(
     gold: jax.Array, adverse: jax.Array, weights: jax.Array, later: jax.Array
 ) -> jax.Array:
-    """Eq. 10, averaged over later rounds as in Eq. 11; 0 where there are none.
+    """Returns Eq. 10, averaged over later rounds as in Eq. 11; 0 where there are none.
 
     Args:
         gold: [..., T] the reward at each round t' under the true history.

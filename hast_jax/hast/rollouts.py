@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hast_jax.step_shape import is_wide, unrolled
-
 # Lanes rolled out together. More go in turns, which keeps memory flat up to k = 99.
 MAX_LANES = 10
 _STEPS_AT_ONCE = 3
@@ -20,28 +18,32 @@ _STEPS_AT_ONCE = 3
 class RolloutEncoder(Protocol):
     """What HAST asks of an encoder. Caches and states are pytrees of its own choosing.
 
-    All three run with dropout off and need no gradient.
+    All three methods run with dropout off.
     """
 
     def cache(self, inputs: Any) -> tuple[Any, jax.Array]:
-        """What rollouts reuse, and each round's output [B, T, D] under the true history."""
+        """Returns what rollouts reuse, and each round's output [B, T, D] under the true history."""
 
     def state_after(self, cache: Any, answers: jax.Array) -> Any:
-        """The state [K, B, T - 1, ...] after each round t if `answers` [K, B, T - 1, L] was
-        given there, and the true ones before."""
+        """Returns the state [K, B, T - 1, ...] after each round t, had `answers` [K, B, T - 1, L]
+        been given there and the true answers before."""
 
     def step(self, cache: Any, state: Any, round_index: jax.Array) -> tuple[jax.Array, Any]:
-        """That round's output [B, D], and the state [B, ...] after its true answer."""
+        """Returns that round's output [B, D], and the state [B, ...] after its true answer."""
 
 
 class Applied:
-    """A Flax module that has those three methods, with its parameters, as a `RolloutEncoder`."""
+    """A Flax module that has those three methods, with its parameters, as a `RolloutEncoder`.
 
-    def __init__(self, module: nn.Module, params: Any) -> None:
-        self._module, self._variables = module, {"params": lax.stop_gradient(params)}
+    Gradients flow through its rollouts only with `gradient=True`.
+    """
+
+    def __init__(self, module: nn.Module, params: Any, gradient: bool = False) -> None:
+        self.passed: Callable[[Any], Any] = (lambda tree: tree) if gradient else lax.stop_gradient
+        self._module, self._variables = module, {"params": self.passed(params)}
 
     def cache(self, inputs: Any) -> Any:
-        return self._module.apply(self._variables, lax.stop_gradient(inputs), method="cache")
+        return self._module.apply(self._variables, self.passed(inputs), method="cache")
 
     def state_after(self, cache: Any, answers: jax.Array) -> Any:
         return self._module.apply(self._variables, cache, answers, method="state_after")
@@ -54,60 +56,66 @@ def rollout_rewards(
     encoder: RolloutEncoder,
     cache: Any,
     answers: jax.Array,
-    reward: Callable[[jax.Array, jax.Array], jax.Array],
-) -> jax.Array:
-    """Rewards [B, T - 1, K, T] at round t' with lane k's answer at round t; 0 unless t' > t.
+    reward: Callable[[jax.Array, jax.Array], Any],
+    wide: bool | None = None,
+) -> Any:
+    """Returns what `reward` reads out at round t' when lane k's answer was given at round t.
+
+    Each array has the axes [B, T - 1, K, T, ...] for b, t, k and t', and is 0 unless t' > t.
 
     Args:
         encoder: the model.
         cache: from `encoder.cache`.
         answers: [K, B, T - 1, L] word ids.
-        reward: from a round's output [B, D] and its index to a reward [B].
+        reward: from a round's output [B, D] and its index to any pytree of arrays [B, ...].
+        wide: whether several rounds' rollouts advance together. By default they do off a CPU.
     """
     chex.assert_rank(answers, 4)
-    lanes = len(answers)
+    lanes, wide = len(answers), jax.default_backend() != "cpu" if wide is None else wide
     turns = -(-lanes // MAX_LANES)
     padded = jnp.pad(answers, [(0, -lanes % turns), (0, 0), (0, 0), (0, 0)])
     rewards = lax.map(
-        lambda answers: _roll_out(encoder, cache, answers, reward),
+        lambda answers: _roll_out(encoder, cache, answers, reward, wide),
         padded.reshape(turns, -1, *answers.shape[1:]),
     )
-    return jnp.moveaxis(jnp.concatenate(rewards)[:lanes], 0, 2)
+    return jax.tree.map(lambda own: jnp.moveaxis(jnp.concatenate(own)[:lanes], 0, 2), rewards)
 
 
 def _roll_out(
     encoder: RolloutEncoder,
     cache: Any,
     answers: jax.Array,
-    reward: Callable[[jax.Array, jax.Array], jax.Array],
-) -> jax.Array:
+    reward: Callable[[jax.Array, jax.Array], Any],
+    wide: bool,
+) -> Any:
     lanes, dialogs, tampered_rounds, _ = answers.shape
     starts = encoder.state_after(cache, answers)
 
     def start_at(tampered: jax.Array | int) -> Any:
         return jax.tree.map(lambda leaf: leaf[:, :, tampered], starts)
 
-    def visit(states: Any, pair: jax.Array) -> tuple[Any, jax.Array]:
+    def visit(states: Any, pair: jax.Array) -> tuple[Any, Any]:
         tampered, later = pair
 
-        def step_lane(state: Any) -> tuple[Any, jax.Array]:
+        def step_lane(state: Any) -> tuple[Any, Any]:
             output, state = encoder.step(cache, state, later)
             return state, reward(output, later)
 
         states = lax.cond(later == tampered + 1, lambda: start_at(tampered), lambda: states)
         return jax.vmap(step_lane)(states)
 
-    def run_queue(pairs: jax.Array) -> jax.Array:
-        return lax.scan(visit, start_at(0), pairs, unroll=unrolled(_STEPS_AT_ONCE))[1]
+    def run_queue(pairs: jax.Array) -> Any:
+        return lax.scan(visit, start_at(0), pairs, unroll=_STEPS_AT_ONCE if wide else 1)[1]
+
+    def in_square(rewards: jax.Array) -> jax.Array:
+        shape = lanes, dialogs, tampered_rounds, tampered_rounds + 1, *rewards.shape[3:]
+        return jnp.zeros(shape, rewards.dtype).at[:, :, *pairs.T].set(jnp.moveaxis(rewards, 0, 2))
 
     pairs = _pairs_of_rounds(tampered_rounds)
-    if is_wide():
-        queues = pairs.reshape((tampered_rounds + 1) // 2, -1, 2)
-        rewards = jnp.concatenate(jax.vmap(run_queue)(jnp.asarray(queues)))
-    else:
-        rewards = run_queue(jnp.asarray(pairs))
-    square = jnp.zeros((lanes, dialogs, tampered_rounds, tampered_rounds + 1), rewards.dtype)
-    return square.at[:, :, *pairs.T].set(jnp.moveaxis(rewards, 0, -1))
+    if not wide:
+        return jax.tree.map(in_square, run_queue(jnp.asarray(pairs)))
+    queues = jax.vmap(run_queue)(jnp.asarray(pairs.reshape((tampered_rounds + 1) // 2, -1, 2)))
+    return jax.tree.map(lambda own: in_square(jnp.concatenate(own)), queues)
 
 
 def _pairs_of_rounds(tampered_rounds: int) -> np.ndarray:

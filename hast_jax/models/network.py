@@ -1,44 +1,55 @@
-"""What the training loop asks of a whole model."""
+"""What training and evaluation ask of a whole model. Each task has a subclass."""
 
 from typing import Any
 
 import flax.linen as nn
-import jax
 
-from hast_jax.data.batch import BatchLayout
-from hast_jax.recipes.settings import ModelSettings
-from hast_jax.step_shape import is_wide
+from hast_jax.core.keys import wired
+from hast_jax.data.batch import Batch, BatchLayout, EncoderInputs
+from hast_jax.errors import UserError
+from hast_jax.models.encoders.base import DialogEncoder, Encoding
+from hast_jax.models.heads.reranker import Reranker
+from hast_jax.models.part import Part, Scorer
 
 Params = dict[str, Any]
 
 
-class Network(nn.Module):
-    """Works with any encoder from `(EncoderInputs, train)` to an `Encoding`.
+class Network(Part):
+    """Called with a batch, a network returns one array of scores for each ranking stage."""
 
-    Called with a batch, it gives the scores after each of its stages.
-    """
-
-    encoder: nn.Module
-    settings: ModelSettings
-    vocabulary_size: int
+    encoder: DialogEncoder = wired()
+    scorer: Scorer = wired()
+    reranker: Reranker | None = None
 
     def setup(self) -> None:
-        shape = self.vocabulary_size, self.settings.embedding_size
-        self.embeddings = self.param("embeddings", nn.initializers.normal(0.3), shape)
-        self.drop = nn.Dropout(self.settings.dropout)
+        self.embeddings = self.param("embeddings", self.text.initial_embeddings)
+        # Flax would name the scorer's weights after its field.
+        self.stage_one: Any = self.scorer.copy(name=self.scorer.weights_name)
+        self.drop = nn.Dropout(self.dropout)
+
+    def run_encoder(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
+        if not isinstance(encoding := self.encoder(inputs, train), Encoding):
+            raise UserError("The encoder must return an Encoding, such as Encoding.of(context).")
+        return encoding
+
+    @property
+    def encodes_answers(self) -> bool:
+        """Tells whether it has `encode_answers`, whose vectors can serve a whole split."""
+        return False
 
     @nn.nowrap
     def dialogs_layout(self, **options: Any) -> BatchLayout:
-        """What a batch must hold for the encoder."""
-        automatic = "dense" if jax.default_backend() == "tpu" else "tree"
-        dense = self.settings.sentence_layout.replace("auto", automatic) == "dense"
-        transcript = getattr(self.encoder, "reads_transcript", False)
-        wide = is_wide(self.settings.step_shape)
-        return BatchLayout(dense=dense, wide=wide, transcript=transcript, **options)
+        """Returns what a batch must hold for the encoder alone."""
+        return BatchLayout(packer=self.text, transcript=self.encoder.reads_transcript, **options)
 
     @nn.nowrap
     def layout(
-        self, *, training: bool, rerank: bool = True, hast: bool = False, **options: Any
+        self, *, training: bool, rerank: bool = True, rollouts: bool = False, **options: Any
     ) -> BatchLayout:
-        """The same for the whole model."""
+        """Returns what a batch must hold for the whole model."""
         return self.dialogs_layout(**options)
+
+    @nn.nowrap
+    def forward(self, params: Params, batch: Batch, keys: Any) -> Any:
+        """Runs a training batch, and returns the `Forward` that loss terms read."""
+        raise NotImplementedError

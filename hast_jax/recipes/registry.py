@@ -1,20 +1,45 @@
-"""The model that some settings describe."""
+"""The one registry: every shipped part, by the config key that names it."""
 
-from hast_jax.models.encoders.hacan import Hacan
-from hast_jax.models.encoders.late_fusion import LateFusion
-from hast_jax.models.encoders.two_hop import Hciae, MfbEncoder
-from hast_jax.models.network import Network
-from hast_jax.recipes.settings import ModelSettings
-from hast_jax.tasks.guesswhat.hacan import HacanGuesser
-from hast_jax.tasks.guesswhat.model import Guesser
-from hast_jax.tasks.guesswhat.recurrent import HredGuesser, LstmGuesser
-from hast_jax.tasks.visdial.model import Ranker
+from collections.abc import Mapping
+from typing import Any
 
-ENCODERS = {"hacan": Hacan, "mfb": MfbEncoder, "hciae": Hciae, "late_fusion": LateFusion}
-GAME_ENCODERS = {"hacan": HacanGuesser, "lstm": LstmGuesser, "hred": HredGuesser}
+from hast_jax.errors import UserError, error_context
+from hast_jax.models.encoders.base import DialogEncoder
+from hast_jax.models.part import Scorer
+from hast_jax.models.text.base import TextEncoder
+from hast_jax.models.text.lstm.encoder import LstmText
+from hast_jax.objectives.optimizers import AdamW, Optimizer
+from hast_jax.objectives.terms import Hast, LossTerm, StageOne
+from hast_jax.recipes.own_code import import_class, is_own
+from hast_jax.tasks.guesswhat.task import Guesswhat
+from hast_jax.tasks.task import Task
+from hast_jax.tasks.visdial.losses import StageTwo
+from hast_jax.tasks.visdial.task import Visdial
+
+TASKS: dict[str, Task] = {"visdial": Visdial(), "guesswhat": Guesswhat()}
 
 
-def build_model(settings: ModelSettings, vocabulary_size: int, games: bool = False) -> Network:
-    if games:
-        return Guesser(GAME_ENCODERS[settings.encoder](settings), settings, vocabulary_size)
-    return Ranker(ENCODERS[settings.encoder](settings), settings, vocabulary_size)
+def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
+    """Returns the base class of the parts that the key names, and the shipped ones by name."""
+    kinds: dict[str, tuple[type, Mapping[str, type]]] = {
+        "text": (TextEncoder, {"lstm": LstmText}),
+        "encoder": (DialogEncoder, TASKS[dataset].encoders),
+        "decoder": (Scorer, TASKS[dataset].scorers),
+        "losses": (LossTerm, {"stage_one": StageOne, "stage_two": StageTwo, "hast": Hast}),
+        "optimizer": (Optimizer, {"adamw": AdamW}),
+    }
+    return kinds[key.rpartition(".")[2]]
+
+
+def find_part(key: str, name: str, dataset: str, code_dir: str) -> Any:
+    """Returns the class of a shipped name, or of `module:Class`."""
+    base, parts = shipped(key, dataset)
+    if is_own(name):
+        with error_context(f"{key}={name}"):
+            return import_class(name, base, code_dir)
+    if name not in parts:
+        raise UserError(
+            f"{key} must be one of {', '.join(parts)} with data.dataset={dataset}, "
+            f"or module:Class, not {name}."
+        )
+    return parts[name]

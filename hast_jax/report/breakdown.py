@@ -7,41 +7,24 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from hast_jax.core.tallies import means
 from hast_jax.data.split import Split
-from hast_jax.tasks.visdial.metrics import means, rank_tallies
+from hast_jax.tasks.task import Task
 from hast_jax.text.words import normalized
-from hast_jax.tfds_builders.visdial_files import Dialog
 
-# The first that matches. Nearly every question of a game starts like "is it".
-_COLOURS = "colou?r|red|blue|green|yellow|white|black|brown|orange|pink|purple|gr[ae]y"
-_PLACES = "left|right|top|bottom|middle|cent[er]+|front|back|foreground|near|clos|high|low|behind"
-GAME_TYPES = {
-    "place": rf"\b({_PLACES})",
-    "colour": rf"\b({_COLOURS})\b",
-    "size": r"\b(big|small|large|tall|wide)",
-    "category": r"^(is \w+( object)? )?(an? )?[\w ]{1,15}\W*$",
-}
-DIALOG_TYPES = {
-    "colour": r"\b(what|which) colou?rs?\b",
-    "number": r"\bhow many\b",
-    "yes or no": r"^(is|are|was|were|do|does|did|can|could|has|have|any|would|will)(n't)?\b",
-    "what": r"^(what|which)\b",
-    "where": r"^where\b",
-    "how": r"^how\b",
-}
 MARGINS = np.linspace(-4, 4, 81)
 TEMPERATURES = (1.0, 0.5, 0.25)
 
 Table = dict[Any, dict[str, float]]
 
 
-def question_type(text: str, games: bool) -> str:
-    types, text = GAME_TYPES if games else DIALOG_TYPES, normalized(text)
+def question_type(text: str, task: Task) -> str:
+    types, text = task.question_types, normalized(text)
     return next((name for name, pattern in types.items() if re.search(pattern, text)), "other")
 
 
 def breakdowns(
-    split: Split, dialogs: Sequence[Any], ranks: Sequence[np.ndarray]
+    task: Task, split: Split, dialogs: Sequence[Any], ranks: Sequence[np.ndarray]
 ) -> dict[str, Table]:
     """A game counts by its last round and its last question."""
     rounds: list[int] = []
@@ -49,22 +32,22 @@ def breakdowns(
     for dialog, own in zip(dialogs, ranks, strict=True):
         rounds += range(1, 1 + len(dialog.questions))[-len(own) :]
         questions += dialog.questions[-len(own) :].tolist()
-    types = (question_type(split.question_texts[question], split.games) for question in questions)
+    types = (question_type(split.question_texts[question], task) for question in questions)
     flat = np.concatenate(ranks)
-    return {"round": _by(rounds, flat, split.games), "question_type": _by(types, flat, split.games)}
+    return {"round": _by(rounds, flat, task), "question_type": _by(types, flat, task)}
 
 
-def _by(groups: Iterable[Any], ranks: np.ndarray, games: bool) -> Table:
+def _by(groups: Iterable[Any], ranks: np.ndarray, task: Task) -> Table:
     labels, table = np.array(list(groups)), {}
     for group in np.unique(labels).tolist():
         own = ranks[labels == group]
-        metrics = {"error": float(np.mean(own > 1))} if games else means(rank_tallies([own]))
+        metrics = means(task.tallies([own]))
         table[group] = {"count": len(own), **metrics}
     return table
 
 
-def cumulative_loss(dialogs: Sequence[Dialog], scores: np.ndarray) -> dict[float, np.ndarray]:
-    """By temperature, the share of the N-pair loss from wrong options up to each of MARGINS.
+def cumulative_loss(dialogs: Sequence[Any], scores: np.ndarray) -> dict[float, np.ndarray]:
+    """Returns for each temperature the share of the loss from wrong options up to each of MARGINS.
 
     An option's margin is its score less the true one's, and a round's loss is shared among its
     wrong options as their terms in Eq. 6 are. `scores` are before any temperature.

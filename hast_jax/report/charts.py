@@ -46,7 +46,7 @@ def _thinned(points: np.ndarray) -> np.ndarray:
 
 
 def _ticks(values: np.ndarray) -> np.ndarray:
-    """Round numbers that enclose the values."""
+    """Returns round numbers that enclose the values."""
     rough = (np.ptp(values) or abs(values[0]) or 1) / 5.001
     step = min(s for s in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if s >= rough)
     low = np.floor(values.min() / step)

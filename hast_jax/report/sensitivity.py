@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from hast_jax.core.ranking import rank_of
+from hast_jax.core.tallies import Tally
 from hast_jax.data.split import Split
 from hast_jax.evaluation.comparison import compare
-from hast_jax.tasks.probes import KINDS, Probe, probes_of
-from hast_jax.tasks.visdial.metrics import Tally
+from hast_jax.tasks.probes import KINDS, Probe
+from hast_jax.tasks.task import Task
 
 _rank_of = jax.jit(rank_of)
 
@@ -24,17 +25,18 @@ class Outcome(NamedTuple):
 
     @property
     def advantages(self) -> np.ndarray:
-        """Eq. 10 with one adverse answer."""
+        """Returns Eq. 10 with one adverse answer."""
         return 1 / self.true_ranks - 1 / self.probe_ranks
 
 
-def targets_of(dialog: Any) -> np.ndarray:
-    return np.array([dialog.target]) if hasattr(dialog, "target") else dialog.targets
+def first_scored(dialog: Any) -> int:
+    """Returns the round that the dialog's first target belongs to. In a game that is the last."""
+    return len(dialog.questions) - len(dialog.targets)
 
 
 def true_ranks(dialogs: Sequence[Any], scores: np.ndarray) -> list[np.ndarray]:
-    """The rank of the true option in each round of each dialog."""
-    targets, each = np.zeros(scores.shape[:2], np.int32), list(map(targets_of, dialogs))
+    """Returns the rank of the true option in each round of each dialog."""
+    targets, each = np.zeros(scores.shape[:2], np.int32), [dialog.targets for dialog in dialogs]
     for row, own in zip(targets, each, strict=True):
         row[: len(own)] = own.clip(0)
     ranks = np.asarray(_rank_of(scores, targets))
@@ -42,14 +44,20 @@ def true_ranks(dialogs: Sequence[Any], scores: np.ndarray) -> list[np.ndarray]:
 
 
 def run_probes(
+    task: Task,
     split: Split,
     scores: np.ndarray,
     predict: Callable[[Split], list[np.ndarray]],
     kinds: Collection[str] = tuple(KINDS),
 ) -> list[Outcome]:
-    """For the split's first dialogs, as many as have `scores` [dialogs, T, N]."""
-    pairs = [(i, probe) for i, own in enumerate(scores) for probe in probes_of(split, i, own)]
-    pairs = [pair for pair in pairs if pair[1].kind in kinds]
+    """Probes the split's first dialogs, as many as have `scores` [dialogs, T, N]."""
+    rngs = map(np.random.default_rng, split.fingerprints())
+    pairs = [
+        (index, probe)
+        for index, (own, rng) in enumerate(zip(scores, rngs, strict=False))
+        for probe in task.probes(split, split.dialog(index), own, rng)
+        if probe.kind in kinds
+    ]
     if not pairs:
         return []
     changed = [probe.dialog for _, probe in pairs]
@@ -62,37 +70,36 @@ def run_probes(
     ]
 
 
-def probe_tallies(outcomes: Sequence[Outcome], kind: str, games: bool) -> tuple[Tally, Tally]:
-    """MRR or the error rate on the same rounds, with the true history and with the probe's."""
+def probe_tallies(task: Task, outcomes: Sequence[Outcome], kind: str) -> tuple[Tally, Tally]:
+    """Returns the task's metric on the same rounds, with the true history and with the probe's."""
 
     def tally(ranks: str) -> Tally:
-        values: dict[int, list[float]] = {}
+        values: dict[int, list[int]] = {}
         for outcome in outcomes:
             if outcome.probe.kind == kind:
-                own = getattr(outcome, ranks)
-                values.setdefault(outcome.dialog, []).extend(own > 1 if games else 1 / own)
-        return Tally.of(values.values())
+                values.setdefault(outcome.dialog, []).extend(getattr(outcome, ranks))
+        return task.tallies(list(map(np.array, values.values())))[task.metric]
 
     return tally("true_ranks"), tally("probe_ranks")
 
 
-def sensitivity(outcomes: Sequence[Outcome], games: bool) -> dict[str, Any]:
-    """The two `probe_tallies` of each kind of probe, compared."""
+def sensitivity(task: Task, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Compares the two `probe_tallies` of each kind of probe."""
     results = {}
     for kind in (kind for kind in KINDS if any(o.probe.kind == kind for o in outcomes)):
-        true, changed = probe_tallies(outcomes, kind, games)
+        true, changed = probe_tallies(task, outcomes, kind)
         result = compare([true], [changed])
         results[kind] = {"true": result.pop("a"), "changed": result.pop("b"), **result}
     return results
 
 
-def advantage_map(outcomes: Sequence[Outcome], games: bool) -> dict[tuple[int, int], float]:
-    """The mean advantage by tampered round t and later round t', from 1; in a game, its last."""
+def advantage_map(outcomes: Sequence[Outcome]) -> dict[tuple[int, int], float]:
+    """Returns the mean advantage by tampered round t and later round t', counted from 1."""
     values: dict[tuple[int, int], list[float]] = {}
     for outcome in outcomes:
         probe = outcome.probe
         if probe.kind == "tampered":
-            later = [len(probe.dialog.questions)] if games else (probe.original + 1).tolist()
+            later = (1 + first_scored(probe.dialog) + probe.scored).tolist()
             for round_id, advantage in zip(later, outcome.advantages, strict=True):
                 values.setdefault((probe.tampered + 1, round_id), []).append(advantage)
     return {pair: float(np.mean(own)) for pair, own in values.items()}

@@ -29,7 +29,7 @@ def write_checkpoint(
     folder: epath.Path, step: int, items: dict[str, Any], notes: dict[str, Any]
 ) -> None:
     parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
-    parts["notes"] = ocp.args.JsonSave({name: _checksum(items[name]) for name in items} | notes)
+    parts["notes"] = ocp.args.JsonSave({name: checksum(items[name]) for name in items} | notes)
     options = ocp.CheckpointManagerOptions(
         enable_async_checkpointing=False, cleanup_tmp_directories=True
     )
@@ -45,7 +45,7 @@ def read_checkpoint(path: epath.Path, like: dict[str, Any]) -> dict[str, Any]:
     with _plainly_named(path.parent) as plain, reader:
         items = dict(reader.restore(plain / path.name, args=ocp.args.Composite(**parts)))
     checksums = read_notes(path)
-    if any(_checksum(items[name]) != checksums[name] for name in items):
+    if any(checksum(items[name]) != checksums[name] for name in items):
         raise ValueError("its checksum differs")
     return items
 
@@ -82,6 +82,6 @@ def _plainly_named(folder: epath.Path) -> Iterator[epath.Path]:
         yield epath.Path(link)
 
 
-def _checksum(tree: Any) -> int:
+def checksum(tree: Any) -> int:
     """Orbax notices a file that is cut off, but not every changed byte."""
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))

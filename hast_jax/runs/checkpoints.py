@@ -1,16 +1,17 @@
 """Which checkpoints a phase keeps. Every host makes every call."""
 
 import shutil
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from etils import epath
 
 from hast_jax.core import hosts
 from hast_jax.core.console import say
-from hast_jax.errors import UserError
 from hast_jax.core.files import in_bucket
+from hast_jax.errors import CHANGED_CODE, UserError
 from hast_jax.models.network import Params
 from hast_jax.runs.checkpoint_files import (
     read_checkpoint,
@@ -19,10 +20,15 @@ from hast_jax.runs.checkpoint_files import (
     saved_steps,
     write_checkpoint,
 )
-from hast_jax.training.steps import TrainState
+from hast_jax.runs.migrations import optimizer_of_format_1
 
 LATEST_KEPT = 2
 _SPARE_BYTES = 2**21
+
+
+class TrainState(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
 
 
 class Checkpoints:
@@ -46,7 +52,7 @@ class Checkpoints:
         return read_notes(self._path(kind, self.step(kind)))
 
     def save_latest(self, step: int, state: TrainState, **notes: Any) -> None:
-        self._save("latest", step, state._asdict(), notes)
+        self._save("latest", step, {"params": state.params, "moments": _arrays(state)}, notes)
         self._discard("latest", self.steps("latest")[:-LATEST_KEPT])
 
     def save_params(self, kind: str, step: int, params: Params, **notes: Any) -> None:
@@ -57,17 +63,25 @@ class Checkpoints:
         self._discard(kind, [other for other in self.steps(kind) if other != step])
 
     def restore_state(self, like: TrainState) -> TrainState:
-        return TrainState(**self._restore("latest", like._asdict()))
+        """Any Optax state can be saved, since it goes as a list of arrays."""
+        name = self._optimizer_item()
+        arrays = _arrays(like) if name == "moments" else optimizer_of_format_1(like.params)
+        items = self._restore("latest", {"params": like.params, name: arrays})
+        structure: Any = jax.tree.structure(like.optimizer)
+        leaves = jax.tree.leaves(items[name])[: structure.num_leaves]
+        return TrainState(items["params"], structure.unflatten(leaves))
 
     def restore_params(self, kind: str) -> Params:
         return self._restore(kind, {"params": None})["params"]
 
     def resume(self, like: TrainState) -> TrainState:
-        """The latest state. A damaged one moves to `damaged_STEP`, if there is one before it."""
+        """Returns the latest state. A damaged one moves to `damaged_STEP` if another is left."""
         *earlier, latest = self.steps("latest")
         try:
             return self.restore_state(like)
         except UserError as error:
+            if self._is_intact():
+                raise UserError(f"{self._path('latest', latest)}: {CHANGED_CODE}") from error
             if not earlier:
                 raise UserError(f"{error} Delete it, and the phase starts anew.") from error
             hosts.wait_for_all()
@@ -78,6 +92,17 @@ class Checkpoints:
                 say(f"{error} It is now {target}, and step {earlier[-1]} takes its place.")
             hosts.wait_for_all()
             return self.restore_state(like)
+
+    def _is_intact(self) -> bool:
+        """Tells whether the latest state reads well in whatever shapes it was saved in."""
+        try:
+            return bool(self._restore("latest", {"params": None, self._optimizer_item(): None}))
+        except UserError:
+            return False
+
+    def _optimizer_item(self) -> str:
+        of_format_1 = (self._path("latest", self.step("latest")) / "optimizer").exists()
+        return "optimizer" if of_format_1 else "moments"
 
     def _path(self, kind: str, step: int) -> epath.Path:
         return self.folder / kind / str(step)
@@ -118,7 +143,7 @@ class Checkpoints:
                 )
 
     def _discard(self, kind: str, steps: list[int]) -> None:
-        """First so that they no longer count, since a half-deleted one would pass for whole."""
+        """Makes them stop counting first, since a half-deleted one would pass for whole."""
         hosts.wait_for_all()
         for step in steps if hosts.is_lead() else []:
             path, discarded = self._path(kind, step), self.folder / "discarded"
@@ -139,3 +164,8 @@ class Checkpoints:
             raise
         except Exception as error:  # Orbax raises bare exceptions for unreadable arrays.
             raise UserError(f"The checkpoint {path} is damaged ({str(error)[:200]}).") from error
+
+
+def _arrays(state: TrainState) -> list[Any]:
+    # Orbax cannot save an empty list, which plain gradient descent would give.
+    return jax.tree.leaves(state.optimizer) or [np.zeros(1)]

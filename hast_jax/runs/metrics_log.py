@@ -7,9 +7,9 @@ from etils import epath
 from tensorboardX import SummaryWriter
 
 from hast_jax.core import hosts
-from hast_jax.errors import UserError
-from hast_jax.tasks.visdial.metrics import generated_label
 from hast_jax.core.files import cannot_write, in_bucket, write_text
+from hast_jax.core.tallies import generated_label
+from hast_jax.errors import UserError
 
 
 def read_log(folder: epath.Path) -> list[dict[str, Any]]:

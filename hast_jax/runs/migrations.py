@@ -1,11 +1,15 @@
 """Reads the run folders of earlier releases as today's. Nothing here writes to a run.
 
-To change what a run folder stores, a config key included, append a step to `_STEPS`. That raises
-the format version. A folder gets the new version on disk only when training goes on in it.
+To change what a run folder stores, append a step to `_STEPS`. That raises the format version. A
+folder gets the new version on disk only when training goes on in it. A new config key needs no
+step if its default is what older runs did.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import jax
+import optax
 
 from hast_jax.errors import UserError
 
@@ -13,8 +17,6 @@ Documents = dict[str, Any]  # The content of each of a run's JSON files, by the 
 
 
 def _from_format_1(documents: Documents) -> None:
-    documents["config.json"].setdefault("init_phase", "")
-    documents["config.json"]["model"].setdefault("step_shape", "auto")
     # A stopped run must go on with the batches that it would have had.
     documents["run.json"]["trains_in_file_order"] = True
 
@@ -39,7 +41,7 @@ def migrate(documents: Documents) -> None:
 
 
 def notes_from_format_1(
-    score: float, phase: str, games: bool, stages: int, log: Iterable[Mapping[str, Any]]
+    score: float, phase: str, metric: str, stages: int, log: Iterable[Mapping[str, Any]]
 ) -> dict[str, Any]:
     """Returns the epoch and val metrics of a best checkpoint that noted one score alone.
 
@@ -48,8 +50,8 @@ def notes_from_format_1(
     """
     if phase == "dense" and isinstance(score, int):  # Val had no NDCG, so the score is the step.
         return {"val": [{}] * stages}
-    name = "ndcg" if phase == "dense" else "error" if games else "mrr"
-    value = -score if games else score
+    name = "ndcg" if phase == "dense" else metric
+    value = -score if name == "error" else score
     for line in log:
         if line["phase"] == phase and line.get(f"val_{name}") == value:
             val = [
@@ -58,3 +60,8 @@ def notes_from_format_1(
             ]
             return {"epoch": line["epoch"], "val": val}
     return {"val": [*[{}] * (stages - 1), {name: value}]}
+
+
+def optimizer_of_format_1(params: Any) -> Any:
+    """Returns the shapes in which Adam's state was saved. Its arrays are in today's order."""
+    return jax.eval_shape(optax.scale_by_adam().init, params)

@@ -12,7 +12,6 @@ from hast_jax.recipes.settings import Settings
 from hast_jax.runs.metrics_log import read_log
 from hast_jax.runs.migrations import notes_from_format_1
 from hast_jax.runs.run_folder import RunFolder
-from hast_jax.training.phases import reranks
 
 # These are the weights before a fine-tuning, the best for stage one, and the best for all stages.
 _VALIDATED_KINDS = ("start", "best_stage_one", "best")
@@ -47,6 +46,10 @@ def choose(run: RunFolder, settings: Settings, phase: str = "", kind: str = "bes
 
     A named phase gives its own best or latest epoch, with all the stages that it trains.
     """
+    if exported := run.exported():
+        if phase not in ("", exported["phase"]) or kind != "best":
+            raise UserError(f"{run.path} is an export, which holds only {Choice(**exported)}.")
+        return Choice(**exported)
     trained = run.trained_phases()
     if kind not in ("best", "latest"):
         raise UserError(f'The checkpoint must be "best" or "latest", not "{kind}".')
@@ -65,7 +68,7 @@ def choose(run: RunFolder, settings: Settings, phase: str = "", kind: str = "bes
     if kind == "best":
         say(f"Phase {phase} has not been validated yet, so its latest checkpoint is used.")
     step, epoch = checkpoints.step("latest"), checkpoints.notes("latest").get("epoch")
-    stages = 1 + reranks(settings, phase)
+    stages = 1 + settings.reranks(phase)
     return Choice(phase, "latest", step, stages, stages, epoch, {})
 
 
@@ -85,9 +88,9 @@ def keep_if_best(
     def improves(kind: str, stage: int) -> bool:
         if not checkpoints.steps(kind):
             return True
-        before = _merit(_stages_of(run, settings, phase, kind)[stage].val, dense)
+        before = _selection_metric(_stages_of(run, settings, phase, kind)[stage].val, dense)
         # Without a metric to go by, the later weights are kept.
-        return _merit(val[stage], dense) > before or before == -math.inf
+        return _selection_metric(val[stage], dense) > before or before == -math.inf
 
     if not step:
         checkpoints.save_params("start", step, params, epoch=epoch, val=val)
@@ -97,7 +100,7 @@ def keep_if_best(
             checkpoints.save_params(kind, step, params, epoch=epoch, val=val)
 
 
-def _merit(val: Mapping[str, float], dense: bool) -> float:
+def _selection_metric(val: Mapping[str, float], dense: bool) -> float:
     """Dense labels trade MRR for NDCG, so a run that trains on them is judged by NDCG alone."""
     if dense:
         return val.get("ndcg", -math.inf)
@@ -107,7 +110,9 @@ def _merit(val: Mapping[str, float], dense: bool) -> float:
 def _best_of_run(run: RunFolder, settings: Settings, trained: list[str]) -> Choice | None:
     # Of equal scores, the later phase wins, then the trained weights, then the later stage.
     choices = list(_validated(run, settings, trained))[::-1]
-    return max(choices, key=lambda choice: _merit(choice.val, "dense" in trained), default=None)
+    return max(
+        choices, key=lambda choice: _selection_metric(choice.val, "dense" in trained), default=None
+    )
 
 
 def _validated(run: RunFolder, settings: Settings, phases: list[str]) -> Iterator[Choice]:
@@ -121,8 +126,8 @@ def _stages_of(run: RunFolder, settings: Settings, phase: str, kind: str) -> lis
     checkpoints = run.checkpoints(phase)
     notes = checkpoints.notes(kind)
     if "val" not in notes:
-        stages, log = 1 + reranks(settings, phase), read_log(run.path)
-        notes = notes_from_format_1(notes["score"], phase, settings.data.games, stages, log)
+        stages, log = 1 + settings.reranks(phase), read_log(run.path)
+        notes = notes_from_format_1(notes["score"], phase, settings.task.metric, stages, log)
     step, epoch, by_stage = checkpoints.step(kind), notes.get("epoch"), notes["val"]
     return [
         Choice(phase, kind, step, stage, len(by_stage), epoch, val)

@@ -11,31 +11,27 @@ from etils import epath
 
 from hast_jax.core import hosts
 from hast_jax.core.console import say
-from hast_jax.data.catalogue import SplitOrigin
-from hast_jax.data.split import Split
-from hast_jax.text.tokenizer import PAD, Vocabulary
-from hast_jax.errors import UserError
-from hast_jax.evaluation.overlap import Seen
 from hast_jax.core.files import read_json, write_json
-from hast_jax.recipes.settings import PHASES, Settings
 from hast_jax.core.storage import stored_path
-from hast_jax.tfds_builders.feature_files import FeatureKind
-from hast_jax.tfds_builders.records import located
+from hast_jax.data.catalogue import SplitOrigin
+from hast_jax.errors import UserError, error_context
+from hast_jax.evaluation.overlap import Seen
+from hast_jax.recipes.settings import PHASES, Settings
 from hast_jax.runs import migrations
 from hast_jax.runs.checkpoints import Checkpoints
 from hast_jax.runs.run_record import RunRecord
+from hast_jax.text.tokenizer import Tokenizer
+from hast_jax.tfds_builders.feature_files import FeatureKind
 
 _HEADER, _ANSWERS, _LOG = "run.json", "training_answers.json", "metrics.jsonl"
 _SEEN = tuple(f"{field}.json" for field in Seen._fields)
 _RECORD = ("config.json", "vocabulary.json", *_SEEN)
 _RESULTS = (_LOG, "checkpoints", "evaluation")
 
-
-def _answers(settings: Settings, train: Split) -> Any:
-    """Those to chat with. The few dialogs of a dense fine-tuning would have too few."""
-    if settings.init_from and not any(getattr(settings, name).epochs for name in PHASES[:-1]):
-        return read_json(stored_path(settings.init_from) / _ANSWERS)
-    return train.said_answers()
+EXPORTED_WEIGHTS = "weights.safetensors"
+TrainingAnswers = list[
+    tuple[str, list[int]]
+]  # It holds the text and word ids of each training answer.
 
 
 class RunFolder:
@@ -55,7 +51,7 @@ class RunFolder:
         ]
 
     def resumable(self) -> RunRecord | None:
-        """The run that training would continue here, if any."""
+        """Returns the run that training would continue here, if any."""
         if not (self.path / _HEADER).exists():
             for name in self._present(*_RECORD, _ANSWERS, *_RESULTS):
                 raise UserError(
@@ -63,8 +59,15 @@ class RunFolder:
                     "Choose another --workdir."
                 )
             return None
-        self._header()
+        if self.exported():
+            raise UserError(
+                f"{self.path} is an export. Use it as init_from, with another --workdir."
+            )
         return self.read() if self.trained_phases() else None
+
+    def exported(self) -> dict[str, Any] | None:
+        """Returns which weights the folder holds if it is an export, and else nothing."""
+        return self._header().get("export") if self._present(EXPORTED_WEIGHTS, _HEADER) else None
 
     def read(self) -> RunRecord:
         documents = {_HEADER: self._header()}
@@ -72,12 +75,12 @@ class RunFolder:
             documents[name] = read_json(self.path / name)
         try:
             migrations.migrate(documents)
-            with located(self.path / "config.json"):
-                settings = Settings.from_dict(documents["config.json"])
+            with error_context(self.path / "config.json"):
+                settings = Settings.from_dict(documents["config.json"], stored=True)
             header = documents[_HEADER]
             return RunRecord(
                 settings=settings,
-                vocabulary=Vocabulary(tuple(documents["vocabulary.json"])),
+                tokenizer=Tokenizer(tuple(documents["vocabulary.json"])),
                 origins={name: SplitOrigin.from_dict(own) for name, own in header["data"].items()},
                 features=FeatureKind(**header["features"]),
                 generated=header["generated_data"],
@@ -89,17 +92,19 @@ class RunFolder:
                 f"The JSON files of {self.path} have been altered ({error!r})."
             ) from error
 
-    def write(self, record: RunRecord, train: Split) -> None:
+    def write(self, record: RunRecord, answers: TrainingAnswers) -> None:
         hosts.wait_for_all()
         with hosts.lead_first():
             if hosts.is_lead():
-                self._write(record, train)
+                self.write_here(record, answers)
             unseen = not (self.path / _HEADER).exists()
         if hosts.highest([unseen])[0]:
             raise UserError(f"Not every host sees {self.path}. Use gs:// or a shared file system.")
 
-    def _write(self, record: RunRecord, train: Split) -> None:
+    def write_here(self, record: RunRecord, answers: TrainingAnswers, **notes: Any) -> None:
+        """Writes the JSON files from this host alone."""
         header = {
+            **notes,
             "format_version": migrations.FORMAT_VERSION,
             "features": record.features._asdict(),
             "generated_data": record.generated,
@@ -111,19 +116,16 @@ class RunFolder:
             self._keep_earlier_run()
             write_json(self.path / _HEADER, header)  # It marks the files below as a run's.
         write_json(self.path / "config.json", dataclasses.asdict(record.settings))
-        write_json(self.path / "vocabulary.json", record.vocabulary.words, indent=0)
+        write_json(self.path / "vocabulary.json", record.tokenizer.words, indent=0)
         for name, fingerprints in zip(_SEEN, record.seen, strict=True):
             write_json(self.path / name, fingerprints.tolist(), indent=None)
-        if not (train.games or (resumed and self._present(_ANSWERS))):
-            write_json(self.path / _ANSWERS, _answers(record.settings, train), indent=None)
+        if answers and not (resumed and self._present(_ANSWERS)):
+            write_json(self.path / _ANSWERS, answers, indent=None)
         if resumed:  # The format version rises only once the other files have that format.
             write_json(self.path / _HEADER, header)
 
-    def answers(self, length: int) -> tuple[list[str], np.ndarray]:
-        """The texts of the training answers, and their word ids [answers, length]."""
-        texts, sentences = zip(*read_json(self.path / _ANSWERS), strict=True)
-        padded = [words + [PAD] * (length - len(words)) for words in sentences]
-        return list(texts), np.array(padded, np.int32)
+    def answers(self) -> TrainingAnswers:
+        return read_json(self.path / _ANSWERS) if self._present(_ANSWERS) else []
 
     def set_aside(self, phases: Sequence[str]) -> None:
         """Moves away phases that followed from weights which are about to be trained further."""

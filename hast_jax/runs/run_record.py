@@ -3,26 +3,28 @@
 import dataclasses
 import itertools
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hast_jax.core.console import say
+from hast_jax.core.files import in_bucket
+from hast_jax.core.keys import flatten
 from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.data.preparation import as_prepared
-from hast_jax.text.tokenizer import Vocabulary
 from hast_jax.errors import UserError
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.core.files import in_bucket
-from hast_jax.recipes.settings import PHASES, Settings, flatten
+from hast_jax.recipes.settings import PHASES, Settings
+from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.feature_files import FeatureKind
 
 # What may differ on resume. Where data lies is free, because its content is compared.
 _FREE_KEYS = {
     *("log_every", "checkpoint_every", "eval_batch_size", "max_steps", "profile_steps"),
     *("accumulation_steps", "model.sentence_layout", "model.step_shape", "model.precision"),
-    *("data.source_dir", "data.data_dir", "data.version"),
+    *("data.source_dir", "data.data_dir", "data.version", "code_dir"),
     *(f"{phase}.epochs" for phase in PHASES),
 }
 
@@ -30,7 +32,7 @@ _FREE_KEYS = {
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
     settings: Settings
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     origins: dict[str, SplitOrigin]
     features: FeatureKind
     generated: bool
@@ -39,7 +41,7 @@ class RunRecord:
 
     @property
     def data_dir(self) -> str:
-        """The run's, or nothing on a machine that lacks it."""
+        """Returns the run's folder of prepared data, or nothing on a machine that lacks it."""
         folder = self.settings.data.data_dir
         return folder if in_bucket(folder) or os.path.isdir(folder) else ""
 
@@ -61,12 +63,14 @@ class RunRecord:
                 parts.append(Seen(val_dialogs=dialogs if trained.all() else dialogs[~trained]))
         return Seen.union(parts)
 
-    def require_same_settings(self, settings: Settings) -> None:
+    def require_same_settings(self, settings: Settings, trained: Collection[str]) -> None:
+        """Refuses changed settings, but not those of a phase that is not among the `trained`."""
+        waiting = tuple(f"{phase}." for phase in PHASES if phase not in trained)
         before, now = _fixed_values(self.settings), _fixed_values(settings)
         changes = [
             f"{key} was {before[key]!r} and is now {now[key]!r}"
             for key in before
-            if before[key] != now[key]
+            if before[key] != now.get(key, before[key]) and not key.startswith(waiting)
         ]
         if changes:
             raise UserError(

@@ -10,21 +10,22 @@ from etils import epath
 from hast_jax.core import hosts
 from hast_jax.data import catalogue
 from hast_jax.data.preparation import prepare_split
+from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import Split, training_splits
-from hast_jax.errors import UserError
+from hast_jax.errors import MissingFileError, UserError, error_context
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
-from hast_jax.recipes.registry import build_model
 from hast_jax.models.network import Network, Params
-from hast_jax.recipes.settings import DataSettings
-from hast_jax.tfds_builders.records import located
+from hast_jax.recipes.assembly import build_model
+from hast_jax.runs.exports import read_weights
 from hast_jax.runs.model_choice import Choice, choose
-from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_folder import EXPORTED_WEIGHTS, RunFolder
 from hast_jax.runs.run_record import RunRecord
+from hast_jax.tasks.task import Task
 
 
 class DataChoice(NamedTuple):
-    """In place of the run's settings of these names."""
+    """Each value that is not empty replaces the run's data setting of that name."""
 
     source_dir: str = ""
     data_dir: str = ""
@@ -54,10 +55,19 @@ class TrainedRun:
         folder = RunFolder(workdir)
         record = folder.read()
         settings = record.settings
-        model = build_model(settings.model, len(record.vocabulary), settings.data.games)
-        choice = choose(folder, settings, phase, kind)
-        params = folder.checkpoints(choice.phase).restore_params(choice.kind)
+        model, choice = (
+            build_model(settings, record.tokenizer),
+            choose(folder, settings, phase, kind),
+        )
+        if folder.exported():
+            params = read_weights(folder.path / EXPORTED_WEIGHTS)
+        else:
+            params = folder.checkpoints(choice.phase).restore_params(choice.kind)
         return cls(folder.path, record, model, params, choice)
+
+    @property
+    def task(self) -> Task:
+        return self.record.settings.task
 
     @property
     def reranks(self) -> bool:
@@ -82,19 +92,25 @@ class TrainedRun:
         file = "val" if part_of_val else name
         with hosts.lead_first():
             known = catalogue.completed(data, record.origins)
-            prepared = prepare_split(
-                data, file, known, None if choice.names_files else record.origins
-            )
+            try:
+                own = None if choice.names_files else record.origins
+                prepared = prepare_split(data, file, known, own)
+            except MissingFileError as error:
+                if choice.source_dir or not RunFolder(self.path).exported():
+                    raise
+                raise MissingFileError(
+                    f"{self.path} is an export, which holds no data. Give --source_dir."
+                ) from error
         if file in record.origins and not choice.names_files:
-            with located(f"Cannot evaluate {self.path} without --source_dir"):
+            with error_context(f"Cannot evaluate {self.path} without --source_dir"):
                 record.require_same_data({file: prepared.origin})
         if images := prepared.images:
             images.kind.require(record.features, images.origin.files[0], "the run's")
         if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
             raise UserError(f"{self.path} was trained on v1.0, which contains all of v0.9.")
         if part_of_val:
-            return training_splits({"val": prepared}, record.vocabulary, data)[name]
-        return Split(prepared, record.vocabulary, data)
+            return training_splits({"val": prepared}, record.tokenizer, data)[name]
+        return data.open_split(prepared, record.tokenizer)
 
     def _data_settings(self, choice: DataChoice) -> DataSettings:
         trained = self.record.settings.data

@@ -10,12 +10,11 @@ import numpy as np
 
 from hast_jax.core import hosts, parallel
 from hast_jax.data.batch import Batch, BatchLayout
+from hast_jax.data.batching import make_batch
 from hast_jax.data.loader import Loader, stack
-from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Params
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial
-from hast_jax.tasks.visdial.batching import make_batch
 from hast_jax.training.steps import mean_gradients
 
 # The sizes make each check quick to compile. Dropout would draw other masks on other devices.
@@ -68,11 +67,8 @@ def start_check(trial: Trial, compilers: Compilers) -> Callable[[], list[Row]]:
 
 def _with_short_dialogs(trial: Trial, dialogs: range) -> Trial:
     split = trial.phase.split
-    by_round = (
-        ("questions", "answers") if split.games else ("questions", "answers", "options", "targets")
-    )
     short = [
-        dialog._replace(**{name: getattr(dialog, name)[:_ROUNDS] for name in by_round})
+        dialog._replace(**{name: getattr(dialog, name)[:_ROUNDS] for name in split.BY_ROUND})
         for dialog in map(split.dialog, dialogs)
     ]
     phase = dataclasses.replace(trial.phase, split=split.variants(dialogs, short))
@@ -82,16 +78,13 @@ def _with_short_dialogs(trial: Trial, dialogs: range) -> Trial:
 def _layout(trial: Trial) -> BatchLayout:
     """Returns a layout that serves both training and scoring."""
     return dataclasses.replace(
-        trial.phase.layout(trial.model), replies=trial.settings.model.generative
+        trial.phase.layout(trial.model), replies=trial.model.scorer.generative
     )
 
 
 def _scores_and_gradients(trial: Trial) -> Callable[[Params, Batch], Any]:
     def compute(params: Params, parts: Batch) -> Any:
-        with computed_as(trial.settings.model):
-            scores = trial.model.apply(
-                {"params": params}, jax.tree.map(lambda leaf: leaf[0], parts)
-            )
+        scores = trial.model.apply({"params": params}, jax.tree.map(lambda leaf: leaf[0], parts))
         key = jax.random.key(0)
         return scores, mean_gradients(trial.model, params, parts, key, trial.phase.objective)[0]
 

@@ -10,7 +10,6 @@ import jax
 
 from hast_jax.core import hosts
 from hast_jax.core.console import say
-from hast_jax.models.layers.arithmetic import precision_of
 from hast_jax.selfcheck.compilers import Compilers
 from hast_jax.selfcheck.trials import Trial, Trials
 from hast_jax.training import memory
@@ -47,10 +46,10 @@ def start_timing(trials: Trials, compilers: Compilers) -> Callable[[], dict[str,
         return _start([trial.with_model(**choice) for trial in others], compilers)
 
     # The defaults are likely to win, so the other phases compile with them meanwhile.
-    dense = hacan.model.dialogs_layout().dense
+    text: Any = hacan.model.text
     default = {
-        "sentence_layout": "dense" if dense else "tree",
-        "precision": precision_of(hacan.settings.model),
+        "sentence_layout": "dense" if text.dense else "tree",
+        "precision": "bfloat16" if text.arithmetic.bfloat16 else "float32",
     }
     time_others = start_others(default)
 

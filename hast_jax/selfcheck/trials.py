@@ -8,43 +8,40 @@ from typing import Any
 import jax
 import numpy as np
 
-from hast_jax import step_shape
 from hast_jax.core import parallel
 from hast_jax.data.batch import Batch
 from hast_jax.data.preparation import prepare_for_training
-from hast_jax.data.split import Split, training_vocabulary
-from hast_jax.data.synthetic import random_dialogs
+from hast_jax.data.settings import DataSettings
+from hast_jax.data.split import Split, training_tokenizer
 from hast_jax.models.network import Network, Params
+from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import load_settings
-from hast_jax.recipes.registry import build_model
-from hast_jax.recipes.settings import DataSettings, Settings
-from hast_jax.text.tokenizer import Vocabulary
-from hast_jax.training.initialization import example_batch
-from hast_jax.training.loop import phase_batches
+from hast_jax.recipes.settings import Settings
+from hast_jax.runs.checkpoints import TrainState
+from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
+from hast_jax.training.initialization import weight_shapes
 from hast_jax.training.phases import Phase, plan_phases
-from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
+from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
-# VisDial v1.0 has about this many words, and the papers' features have this shape.
-WORDS, REGIONS, FEATURE_WIDTH = 11_000, 36, 2048
-_DIALOGS, _QUESTIONS, _ANSWERS = 256, 3000, 200_000
+WORDS = 11_000  # VisDial v1.0 has about this many.
+_DIALOGS = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     settings: Settings
     phase: Phase
-    words: int
 
     @functools.cached_property
     def model(self) -> Network:
-        return build_model(self.settings.model, self.words, self.settings.data.games)
+        return build_model(self.settings, self.phase.split.tokenizer)
 
     @functools.cached_property
     def params(self) -> Params:
         """Returns weights of which none is 0 or 1, where a wrong use of it would not show."""
-        example = example_batch(self.model, self.phase.split)
-        with step_shape.shaped("narrow"):  # The shapes are the same, and it is quicker to trace.
-            shapes = jax.eval_shape(self.model.init, jax.random.key(0), example)["params"]
+        # The shapes of narrow steps are the same, and quicker to trace.
+        narrow = self._with(step_shape="narrow")
+        shapes = weight_shapes(narrow.model, self.phase.split)
         rng = np.random.default_rng(0)
 
         def drawn(like: Any) -> np.ndarray:
@@ -55,22 +52,24 @@ class Trial:
 
     @functools.cached_property
     def step(self) -> parallel.MappedUpdate:
-        return make_train_step(self.model, self.phase.objective, self.settings.adam_beta2)
+        return make_train_step(self.model, self.phase.objective, self.phase.optimizer)
 
     def first_arguments(self) -> tuple[TrainState, StepInputs, Batch]:
-        """Returns those of the first call of `step`."""
+        """Returns the arguments of the first call of `step`."""
         one_step = dataclasses.replace(self.phase, steps=1)
-        [(_, batch)] = phase_batches(self.settings, self.model, one_step)
-        return parallel.replicate(fresh_state(self.params)), StepInputs.of(0, 1, 1e-3), batch
+        [(_, batch)] = one_step.batches(self.settings, self.model)
+        state = fresh_state(self.params, self.phase.optimizer)
+        return parallel.replicate(state), StepInputs.of(0, 1, 1e-3), batch
 
     def with_model(self, **changes: Any) -> Trial:
         """Returns the same trial with other model settings, which must not change the weights."""
-        model = dataclasses.replace(self.settings.model, **changes)
-        changed = dataclasses.replace(
-            self, settings=dataclasses.replace(self.settings, model=model)
-        )
+        changed = self._with(**changes)
         vars(changed)["params"] = self.params
         return changed
+
+    def _with(self, **changes: Any) -> Trial:
+        model = dataclasses.replace(self.settings.model, **changes)
+        return Trial(dataclasses.replace(self.settings, model=model), self.phase)
 
 
 class Trials:
@@ -78,34 +77,24 @@ class Trials:
 
     def __init__(self, folder: Path) -> None:
         self._source, self._prepared = folder / "source", folder / "prepared"
-        self._source.mkdir()
-        rng = np.random.default_rng(0)
-        for split, count, answers in (("train", _DIALOGS, _ANSWERS), ("val", 1, 100)):
-            path = self._source / f"visdial_1.0_{split}.json"
-            random_dialogs.write_dialogs(path, count, _QUESTIONS, answers, WORDS, rng)
-            shape = count, REGIONS, FEATURE_WIDTH
-            random_dialogs.write_features(self._source / f"features_{split}.h5", shape, rng)
         self._split = functools.cache(_train_split)
 
     def of(self, recipe: str, *overrides: str, phase: str = "") -> Trial:
         """Returns that phase, or else the last, of `recipe`, which may end in `KEY=VALUE`."""
         config, *own = recipe.split()
-        games = config.startswith("guesswhat")
-        source = f"generated_dialogs={_DIALOGS}" if games else f"source_dir={self._source}"
+        source = load_settings(config).task.random_data(self._source, _DIALOGS, WORDS)
         changes = *own, *overrides, f"data.{source}", f"data.data_dir={self._prepared}"
         settings = load_settings(config, [f"--config.{change}" for change in changes])
-        split, words = self._split(settings.data)
+        split = self._split(settings.data)
         phases = {
             planned.name: planned for planned in plan_phases(settings, split) if planned.steps
         }
-        return Trial(settings, phases[phase or list(phases)[-1]], words)
+        return Trial(settings, phases[phase or list(phases)[-1]])
 
 
-def _train_split(settings: DataSettings) -> tuple[Split, int]:
-    """Returns the split and the size of its vocabulary."""
+def _train_split(settings: DataSettings) -> Split:
     prepared = prepare_for_training(settings)
-    if settings.games:
-        vocabulary = training_vocabulary(prepared, settings)
-    else:  # So few dialogs say too few words, and unknown ones would make answers alike.
-        vocabulary = Vocabulary.from_counts({f"w{word}": 1 for word in range(1, WORDS)}, 1)
-    return Split(prepared["train"], vocabulary, settings), len(vocabulary)
+    # So few dialogs say too few words, and unknown ones would make answers alike.
+    words = training_tokenizer(prepared, settings).words[len(SPECIAL_WORDS) :]
+    counts = dict.fromkeys([*words, *(f"w{word}" for word in range(1, WORDS))], 1)
+    return settings.open_split(prepared["train"], Tokenizer.from_counts(counts, 1))

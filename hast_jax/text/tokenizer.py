@@ -1,4 +1,4 @@
-"""Words to ids."""
+"""The tokenizer, which turns text into the word ids of a run's vocabulary."""
 
 import dataclasses
 import functools
@@ -7,18 +7,24 @@ from typing import Any
 
 import numpy as np
 
-# The tokeniser splits at angle brackets, so no text can spell one of these.
+from hast_jax.core import limits
+from hast_jax.core.padding import PAD
+from hast_jax.text.words import TokenizedPool, tokenize, tokenize_question
+
+# Text is split at angle brackets, so no text can spell one of these.
 SPECIAL_WORDS = ("<pad>", "<unk>", "<start>", "<end>")
-PAD, UNKNOWN, START, END = range(len(SPECIAL_WORDS))
 
 
 @dataclasses.dataclass(frozen=True)
-class Vocabulary:
-    words: tuple[str, ...]
+class Tokenizer:
+    """Only the id of padding is fixed for all code. The other special ids are asked for here."""
+
+    words: tuple[str, ...] = dataclasses.field(repr=False)
+    unknown, start, end = range(1, len(SPECIAL_WORDS))
 
     @classmethod
-    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> Vocabulary:
-        """The words seen at least `min_count` times, most frequent first."""
+    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> Tokenizer:
+        """Keeps the words that were seen at least `min_count` times, most frequent first."""
         frequent = [word for word, count in counts.items() if count >= min_count]
         return cls((*SPECIAL_WORDS, *sorted(frequent, key=lambda word: (-counts[word], word))))
 
@@ -26,7 +32,33 @@ class Vocabulary:
         return len(self.words)
 
     def ids(self, words: Sequence[str]) -> np.ndarray:
-        return np.array([self._id_of.get(word, UNKNOWN) for word in words], np.int32)
+        return np.array([self._id_of.get(word, self.unknown) for word in words], np.int32)
+
+    def text(self, ids: Sequence[int]) -> str:
+        return " ".join(self.words[own] for own in ids if own not in (PAD, self.start, self.end))
+
+    def split(self, text: str, pool: str) -> list[str]:
+        """Returns the words of one of the "captions", "questions" or "answers"."""
+        split_words = tokenize_question if pool == "questions" else tokenize
+        return split_words(text[: limits.TEXT_CHARACTERS])
+
+    def table(self, pool: TokenizedPool, words: Sequence[str], cap: int) -> np.ndarray:
+        """Returns the ids [S + 1, L] of a pool that numbers `words`. The last row is blank."""
+        lengths = np.minimum(np.diff(pool.offsets), cap)
+        # Sentences shorter than the cap make for a narrower table, and less attention work.
+        table = np.full((len(lengths) + 1, lengths.max(initial=1)), PAD, np.int32)
+        table[:-1, 0] = self.unknown  # It stays where a sentence is empty.
+        sentence, position = np.nonzero(np.arange(table.shape[1]) < lengths[:, None])
+        table[sentence, position] = self.ids(words)[pool.tokens[pool.offsets[sentence] + position]]
+        return table
+
+    def add_start_end(self, tokens: Any, start: bool = True) -> Any:
+        """Puts the start and end ids around sentences [..., L] of NumPy or JAX, unless blank."""
+        xp = tokens.__array_namespace__()
+        real = (tokens[..., :1] != PAD).astype(tokens.dtype)
+        tokens = xp.concat([self.start * real] * start + [tokens, PAD * real], axis=-1)
+        at_end = xp.arange(tokens.shape[-1]) == (tokens != PAD).sum(axis=-1, keepdims=True)
+        return xp.where(at_end, self.end * real, tokens)
 
     def unknown_share(self, counts: Mapping[str, int]) -> float:
         """Returns the share of all uses of words that are not in the vocabulary."""
@@ -36,15 +68,3 @@ class Vocabulary:
     @functools.cached_property
     def _id_of(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.words)}
-
-    def text(self, ids: Sequence[int]) -> str:
-        return " ".join(self.words[index] for index in ids if index not in (PAD, START, END))
-
-
-def marked(tokens: Any, start: bool = True) -> Any:
-    """Sentences [..., L] of NumPy or JAX with START before and END after. Blanks stay blank."""
-    xp = tokens.__array_namespace__()
-    real = (tokens[..., :1] != PAD).astype(tokens.dtype)
-    tokens = xp.concat([START * real] * start + [tokens, PAD * real], axis=-1)
-    at_end = xp.arange(tokens.shape[-1]) == (tokens != PAD).sum(axis=-1, keepdims=True)
-    return xp.where(at_end, END * real, tokens)

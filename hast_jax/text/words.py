@@ -43,13 +43,13 @@ def tokenize_question(text: str) -> list[str]:
 
 
 def tokenize_game_question(text: str) -> list[str]:
-    """As the official GuessWhat?! code splits it, but with no word that looks like `<pad>`."""
+    """Splits as the official GuessWhat?! code does, but gives no word that looks like `<pad>`."""
     words = _tweet_tokenizer()(normalized(text))
     return _as_question([word.strip("<>") or word for word in words])
 
 
 def _as_question(words: list[str]) -> list[str]:
-    """The words and one final "?", whether or not the text has it."""
+    """Returns the words and one final "?", whether or not the text has it."""
     while words and words[-1] == "?":
         words.pop()
     return [*words, "?"]
@@ -72,7 +72,7 @@ class TokenizedPool(NamedTuple):
         return cls(np.array(tokens, np.int32), np.array(offsets, np.int64))
 
     def word_counts(self, uses: np.ndarray, word_count: int) -> np.ndarray:
-        """How often each word occurs among the sentences `uses`, repeats included."""
+        """Returns how often each word occurs among the sentences `uses`, repeats included."""
         times = np.bincount(uses, minlength=len(self.offsets) - 1)
         weights = np.repeat(times, np.diff(self.offsets))
         return np.bincount(self.tokens, weights, minlength=word_count).astype(np.int64)

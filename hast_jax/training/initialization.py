@@ -8,6 +8,8 @@ import numpy as np
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
 from hast_jax.data.batch import Batch
+from hast_jax.data.batching import make_batch
+from hast_jax.data.glove import read_glove
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.models.network import Network, Params
@@ -16,9 +18,7 @@ from hast_jax.runs.model_choice import choose
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
 from hast_jax.runs.trained_run import TrainedRun
-from hast_jax.tasks.visdial.batching import make_batch
-from hast_jax.text.glove import read_glove
-from hast_jax.text.tokenizer import SPECIAL_WORDS, Vocabulary
+from hast_jax.text.tokenizer import SPECIAL_WORDS
 from hast_jax.tfds_builders.feature_files import FeatureKind
 
 # Model settings that weights do not depend on.
@@ -34,17 +34,17 @@ _ADJUSTABLE = (
 
 
 def example_batch(model: Network, split: Split) -> Batch:
-    """One with all that the model needs to score it on its own."""
-    layout = dataclasses.replace(
-        model.layout(training=False), answers=not model.settings.generative
-    )
+    """Builds a one-dialog batch for initialising the model."""
+    layout = dataclasses.replace(model.layout(training=False), answers=model.encodes_answers)
     return make_batch(split, [0], 1, layout)
 
 
-def initial_params(
-    model: Network, settings: Settings, vocabulary: Vocabulary, split: Split
-) -> Params:
-    """Those of `init_from`, or random ones with GloVe's vectors where it has them."""
+def weight_shapes(model: Network, split: Split) -> Params:
+    return jax.eval_shape(model.init, jax.random.key(0), example_batch(model, split))["params"]
+
+
+def initial_params(model: Network, settings: Settings, split: Split) -> Params:
+    """Returns the weights of `init_from`, or random ones with GloVe's vectors where it has them."""
 
     def random_params() -> Params:
         key, example = jax.random.key(settings.seed), example_batch(model, split)
@@ -61,13 +61,13 @@ def initial_params(
         if settings.model.reranker and "reranker" not in params:
             return {**params, "reranker": random_params()["reranker"]}
         return params
-    params = random_params()
+    params, tokenizer = random_params(), model.text.tokenizer
     if settings.data.glove:
         vectors = read_glove(
-            local_path(settings.data.glove), vocabulary, settings.model.embedding_size
+            local_path(settings.data.glove), tokenizer, settings.model.embedding_size
         )
         params["embeddings"][list(vectors)] = list(vectors.values())
-        words = len(vocabulary) - len(SPECIAL_WORDS)
+        words = len(tokenizer) - len(SPECIAL_WORDS)
         say(f"GloVe covers {len(vectors)} of {words} words ({len(vectors) / max(words, 1):.1%}).")
     return params
 
@@ -84,7 +84,7 @@ def require_same_model(source: RunRecord, settings: Settings, features: FeatureK
     differences = [
         f"model.{key} is {theirs[key]} there and {ours[key]} here"
         for key in ours
-        if key not in _ADJUSTABLE and theirs[key] != ours[key]
+        if key not in _ADJUSTABLE and theirs.get(key, ours[key]) != ours[key]
     ]
     if source.features != features:
         differences.append(f"the features are {source.features} there and {features} here")

@@ -25,7 +25,7 @@ class Interruption:
                 signal.signal(number, handler or signal.SIG_DFL)
 
     def pending(self, step: int, ask_now: bool) -> int:
-        """The signal that any host has got, or 0. All of them learn of it at the same step."""
+        """Returns the signal that any host has got, or 0. All hosts learn of it at one step."""
         if hosts.count() > 1 and not ask_now and step % hosts.STEPS_PER_AGREEMENT:
             return 0
         return hosts.highest([self._signal])[0]

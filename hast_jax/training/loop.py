@@ -11,13 +11,15 @@ import numpy as np
 
 from hast_jax.core import hosts, parallel
 from hast_jax.core.console import progress, say
+from hast_jax.core.keys import flatten
 from hast_jax.data.batch import Batch
-from hast_jax.data.loader import Batches, Loader
+from hast_jax.data.loader import Batches
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Network, Params
-from hast_jax.recipes.settings import PHASES, Settings, flatten
+from hast_jax.recipes.settings import Settings
+from hast_jax.runs.checkpoints import TrainState
 from hast_jax.runs.metrics_log import MetricsLog
 from hast_jax.runs.model_choice import keep_if_best
 from hast_jax.runs.run_folder import RunFolder
@@ -26,20 +28,11 @@ from hast_jax.training.interruption import Interruption
 from hast_jax.training.memory import fitted_batches
 from hast_jax.training.meter import Meter
 from hast_jax.training.phases import Phase
-from hast_jax.training.steps import StepInputs, TrainState, fresh_state, make_train_step
+from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
 HEADLINES = ("mrr", "stage_one.mrr", "ndcg", "error")
 STEPS_BEFORE_PROFILE = 2
 _LESS_MEMORY = "Raise accumulation_steps, which takes a batch in parts, or lower batch_size."
-
-
-def phase_batches(
-    settings: Settings, model: Network, phase: Phase, done: int = 0, parts_per_device: int = 0
-) -> Batches:
-    """Those of its steps after `done`."""
-    parts = parallel.device_count() * (parts_per_device or settings.accumulation_steps)
-    loader = Loader(phase.split, settings.batch_size, parts, phase.layout(model), True)
-    return loader.shuffled((settings.seed, PHASES.index(phase.name)), range(done, phase.steps))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,14 +57,14 @@ class Trainer:
                 continued = following and self.run.checkpoints(following[0]).step("latest")
                 if continued and checkpoints.step("latest") == phase.steps:
                     continue
-                saved = None
+                saved, start = None, functools.partial(fresh_state, optimizer=phase.optimizer)
                 if checkpoints.step("latest"):
-                    saved = checkpoints.resume(jax.eval_shape(fresh_state, params))
+                    saved = checkpoints.resume(jax.eval_shape(start, params))
                     params = saved.params
                 done = checkpoints.step("latest")
                 if done < phase.steps:
                     self.run.set_aside([later.name for later in phases[index + 1 :]])
-                    state = parallel.replicate(saved or fresh_state(params))
+                    state = parallel.replicate(saved or start(params))
                     if not done:
                         self._validate_start(phase, phases[:index], state.params)
                     params, trained = self._train_phase(phase, state, done), True
@@ -82,7 +75,7 @@ class Trainer:
         """A fine-tuning may do harm, so the weights before it compete for the best."""
         before = [other for other in earlier if other.steps]
         if before and phase.dense:
-            self._validate(phase, 0, params, before[-1].objective.rerank)
+            self._validate(phase, 0, params, before[-1].reranks)
         elif not before and self.settings.init_from:
             self._validate(phase, 0, params, inherits_reranker(self.settings))
 
@@ -102,9 +95,10 @@ class Trainer:
 
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
         settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
-        train_step = make_train_step(self.model, phase.objective, settings.adam_beta2)
+        train_step = make_train_step(self.model, phase.objective, phase.optimizer)
+        rates = phase.learning_rates()
         loaded = fitted_batches(
-            functools.partial(phase_batches, settings, self.model, phase),
+            functools.partial(phase.batches, settings, self.model),
             lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0), batch),
             done,
             settings.accumulation_steps,
@@ -115,7 +109,7 @@ class Trainer:
         with contextlib.closing(batches), bar:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
                 run_step = phase.steps_before + step
-                rate = phase.settings.learning_rate_in((step - 1) // per_epoch)
+                rate = float(rates[step - 1])
                 inputs = StepInputs.of(settings.seed, run_step, rate)
                 state, means = train_step(state, inputs, batch)
                 meter.add(means, len(dialogs))
@@ -125,7 +119,7 @@ class Trainer:
                     figures = {**meter.read(), "epoch": step / per_epoch, "learning_rate": rate}
                     bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
                     if ends_epoch:
-                        figures |= self._validate(phase, step, state.params, phase.objective.rerank)
+                        figures |= self._validate(phase, step, state.params, phase.reranks)
                         meter.restart_clock()
                     log.write(run_step, phase.name, figures)
                 # Last, so that a resumed run finds this step's log line and best weights in place.

@@ -39,7 +39,7 @@ class Meter:
             self._sums[name] += float(value)
 
     def read(self) -> dict[str, float]:
-        """The figures since the last reading."""
+        """Returns the figures since the last reading."""
         self.settle()
         figures = {name: total / self._steps for name, total in self._sums.items()}
         seconds = time.perf_counter() - self._start

@@ -2,11 +2,17 @@
 
 import dataclasses
 
+import numpy as np
+
+from hast_jax.core import parallel
 from hast_jax.data.batch import BatchLayout
+from hast_jax.data.loader import Batches, Loader
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.models.network import Network
-from hast_jax.objectives.terms import Objective
+from hast_jax.objectives.optimizers import GroupedOptimizer
+from hast_jax.objectives.terms import Objective, training_layout
+from hast_jax.recipes.assembly import build_objective, build_optimizer
 from hast_jax.recipes.settings import PHASES, PhaseSettings, Settings
 
 
@@ -15,6 +21,8 @@ class Phase:
     name: str
     settings: PhaseSettings
     objective: Objective
+    optimizer: GroupedOptimizer
+    reranks: bool
     split: Split
     steps_per_epoch: int
     steps: int
@@ -25,17 +33,26 @@ class Phase:
         return self.name == "dense"
 
     def layout(self, model: Network) -> BatchLayout:
-        rerank, hast = self.objective.rerank, bool(self.objective.hast)
-        return model.layout(training=True, rerank=rerank, hast=hast, relevances=self.dense)
+        return training_layout(model, self.objective, relevances=self.dense)
 
+    def learning_rates(self) -> np.ndarray:
+        """Returns the rate of each step. It rises during the warm-up, and then falls in stairs."""
+        keys, steps = self.settings, np.arange(self.steps)
+        stairs = steps // (keys.decay_every * self.steps_per_epoch)
+        warmth = np.minimum((steps + 1) / max(keys.warmup_steps, 1), 1)
+        return keys.learning_rate * keys.decay_rate**stairs * warmth
 
-def reranks(settings: Settings, phase: str) -> bool:
-    """Whether that phase trains the re-ranker, and so whether its checkpoints have one to use."""
-    return settings.model.reranker and phase != "supervised"
+    def batches(
+        self, settings: Settings, model: Network, done: int = 0, parts_per_device: int = 0
+    ) -> Batches:
+        """Yields the batches of the steps after `done`."""
+        parts = parallel.device_count() * (parts_per_device or settings.accumulation_steps)
+        loader = Loader(self.split, settings.batch_size, parts, self.layout(model), True)
+        return loader.shuffled((settings.seed, PHASES.index(self.name)), range(done, self.steps))
 
 
 def plan_phases(settings: Settings, train: Split) -> list[Phase]:
-    """Every phase in order. One with no epochs has no steps."""
+    """Returns every phase in order. A phase with no epochs has no steps."""
     phases: list[Phase] = []
     for name in PHASES:
         phase: PhaseSettings = getattr(settings, name)
@@ -49,7 +66,9 @@ def plan_phases(settings: Settings, train: Split) -> list[Phase]:
         per_epoch = -(-len(split) // settings.batch_size)
         steps = phase.epochs * per_epoch
         steps = min(steps, settings.max_steps or steps)
-        objective = Objective(reranks(settings, name), settings.hast if name == "hast" else None)
+        parts = build_objective(settings, name), build_optimizer(settings, name)
         before = sum(earlier.steps for earlier in phases)
-        phases.append(Phase(name, phase, objective, split, per_epoch, steps, before))
+        phases.append(
+            Phase(name, phase, *parts, settings.reranks(name), split, per_epoch, steps, before)
+        )
     return phases

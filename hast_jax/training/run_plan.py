@@ -1,50 +1,54 @@
 """What `train` will do in a folder, and whether it may. Nothing here writes to that folder."""
 
 import dataclasses
+import sys
+from pathlib import Path
 
-from hast_jax.core.files import local_path
+from hast_jax.core.files import in_bucket, local_path
 from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import data_folder
-from hast_jax.data.preparation import prepare_for_training, settled
-from hast_jax.data.split import Split, training_splits, training_vocabulary
-from hast_jax.errors import UserError
+from hast_jax.data.preparation import prepare_for_training, resolve_settings
+from hast_jax.data.split import Split, training_splits, training_tokenizer
+from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
 from hast_jax.tfds_builders.feature_files import FeatureKind
-from hast_jax.tfds_builders.records import located
 from hast_jax.training.initialization import require_same_model
 from hast_jax.training.phases import Phase, plan_phases
 
 
-def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase], Split]:
-    earlier = run.resumable()
+def plan_run(
+    settings: Settings, run: RunFolder | None = None
+) -> tuple[RunRecord, list[Phase], Split]:
+    """Returns what the run will record, its phases, and its val."""
+    earlier, place = (run.resumable(), run.path) if run else (None, "")
     inherited = earlier or (RunFolder(settings.init_from).read() if settings.init_from else None)
-    refusal = f"Cannot resume {run.path}"
+    refusal = f"Cannot resume {place}"
     if inherited and inherited.settings.data.dataset != settings.data.dataset:
         raise UserError(
-            f"{run.path if earlier else settings.init_from} is a run on "
+            f"{place if earlier else settings.init_from} is a run on "
             f"{inherited.settings.data.dataset}, not on {settings.data.dataset}."
         )
     settings = _with_absolute_paths(settings, inherited)
-    data, known = settled(settings.data, inherited.origins if inherited else None)
+    data, known = resolve_settings(settings.data, inherited.origins if inherited else None)
     settings = dataclasses.replace(settings, data=data)
-    if earlier:
-        with located(refusal):
-            earlier.require_same_settings(settings)
+    if run and earlier:
+        with error_context(refusal):
+            earlier.require_same_settings(settings, run.trained_phases())
 
     prepared = prepare_for_training(settings.data, known, earlier.origins if earlier else None)
     origins = {name: split.origin for name, split in prepared.items()}
     if earlier:
-        with located(f"{refusal}, so use a new --workdir or the old files"):
+        with error_context(f"{refusal}, so use a new --workdir or the old files"):
             earlier.require_same_data(origins)
     images = prepared["val"].images
     features = images.kind if images else FeatureKind()
     if inherited and not earlier:
         require_same_model(inherited, settings, features)
-    vocabulary = inherited.vocabulary if inherited else training_vocabulary(prepared, settings.data)
-    splits = training_splits(prepared, vocabulary, settings.data)
+    tokenizer = inherited.tokenizer if inherited else training_tokenizer(prepared, settings.data)
+    splits = training_splits(prepared, tokenizer, settings.data)
     in_file_order = earlier is not None and earlier.trains_in_file_order
     phases = plan_phases(
         settings, splits["train"] if in_file_order else splits["train"].by_image_id()
@@ -57,7 +61,7 @@ def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase]
         seen.append(inherited.whole_seen(inherited.data_dir or settings.data.data_dir))
     record = RunRecord(
         settings=settings,
-        vocabulary=vocabulary,
+        tokenizer=tokenizer,
         origins=origins,
         features=features,
         generated=any(split.generated for split in splits.values()),
@@ -68,7 +72,7 @@ def plan_run(settings: Settings, run: RunFolder) -> tuple[RunRecord, list[Phase]
 
 
 def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Settings:
-    """So that the saved config means the same from any folder."""
+    """Makes the saved config mean the same from any folder."""
 
     def absolute(path: str) -> str:
         return path if path.lower() in ("", "auto", "none") else str(local_path(path))
@@ -106,4 +110,18 @@ def require_continuable(phases: list[Phase], run: RunFolder) -> None:
             raise UserError(
                 f"Cannot resume {run.path}: phase {phase.name} has run {done} steps, but "
                 f"{phase.name}.epochs and max_steps now allow {phase.steps}."
+            )
+
+
+def require_code_outside(settings: Settings, run: RunFolder) -> None:
+    for key, name in settings.own_parts:
+        file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
+        if (
+            file
+            and not in_bucket(run.path)
+            and Path(file).resolve().is_relative_to(Path(run.path).resolve())
+        ):
+            raise UserError(
+                f"{key}={name} lies in {run.path}, and a run folder's files are never executed. "
+                "Choose another --workdir, such as a subfolder."
             )

@@ -8,18 +8,15 @@ import numpy as np
 import optax
 
 from hast_jax.core import parallel
+from hast_jax.core.padding import NONE
 from hast_jax.data.batch import Batch
-from hast_jax.models.layers.arithmetic import computed_as
 from hast_jax.models.network import Network, Params
-from hast_jax.objectives.terms import Objective, StepKeys, round_losses
-from hast_jax.tfds_builders.records import NONE
+from hast_jax.objectives.forward import StepKeys
+from hast_jax.objectives.optimizers import Optimizer
+from hast_jax.objectives.terms import Objective, round_losses
+from hast_jax.runs.checkpoints import TrainState
 
 Means = dict[str, jax.Array]
-
-
-class TrainState(NamedTuple):
-    params: Params
-    optimizer: optax.OptState
 
 
 class StepInputs(NamedTuple):
@@ -34,15 +31,14 @@ class StepInputs(NamedTuple):
         return cls(np.uint32(seed), np.uint32(step), np.float32(learning_rate))
 
 
-@jax.jit
-def fresh_state(params: Params) -> TrainState:
-    return TrainState(params, optax.scale_by_adam().init(params))
+def fresh_state(params: Params, optimizer: Optimizer) -> TrainState:
+    return TrainState(params, jax.jit(optimizer(jnp.zeros(())).init)(params))
 
 
 def mean_gradients(
     model: Network, params: Params, batch: Batch, key: jax.Array, objective: Objective
 ) -> tuple[Params, Means]:
-    """The gradient of the loss, and `round_losses`, as means over all devices' real rounds.
+    """Returns the gradient of the loss, and `round_losses`, as means over all devices' real rounds.
 
     The batch has a leading axis of parts, which go in turn so that they share their memory.
     """
@@ -57,8 +53,7 @@ def mean_gradients(
 
     def gradients(index: jax.Array | int) -> tuple[Params, Means]:
         part = jax.tree.map(lambda leaf: leaf[index], batch)
-        with computed_as(model.settings):
-            return jax.grad(loss, has_aux=True)(params, part, dropouts[index])
+        return jax.grad(loss, has_aux=True)(params, part, dropouts[index])
 
     if parts == 1:
         return parallel.total(gradients(0))
@@ -68,17 +63,15 @@ def mean_gradients(
 
 
 def make_train_step(
-    model: Network, objective: Objective, adam_beta2: float
+    model: Network, objective: Objective, optimizer: Optimizer
 ) -> parallel.MappedUpdate:
     """Returns a function from a state, `StepInputs` and a batch to the next state and `Means`."""
-    # The learning rate is an argument of the step, so that no schedule is compiled in.
-    adam = optax.scale_by_adam(b2=adam_beta2)
 
     def train_step(state: TrainState, inputs: StepInputs, batch: Batch) -> tuple[TrainState, Means]:
         key = jax.random.fold_in(jax.random.key(inputs.seed), inputs.step)
         gradients, means = mean_gradients(model, state.params, batch, key, objective)
-        directions, optimizer = adam.update(gradients, state.optimizer)
-        params = optax.tree.add_scale(state.params, -inputs.learning_rate, directions)
-        return TrainState(params, optimizer), means
+        transformation = optimizer(jnp.asarray(inputs.learning_rate))
+        updates, moments = transformation.update(gradients, state.optimizer, state.params)
+        return TrainState(optax.apply_updates(state.params, updates), moments), means
 
     return parallel.MappedUpdate(train_step)

@@ -9,7 +9,9 @@ class Literal:
 
     def __init__(self, model, params, xp=np):
         self.settings, self.params, self.xp = model.settings, params, xp
-        self._encoder = getattr(model.encoder, "literal", encoders.BY_NAME[model.settings.encoder])
+        self._encoder = (
+            getattr(model.encoder, "literal", None) or encoders.BY_NAME[model.settings.encoder]
+        )
         self._vectors = {}
 
     def encode(self, dialog):

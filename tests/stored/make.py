@@ -15,10 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.extraction.test_extract_backbones import write_dinov2
+from tests.extraction.test_extract_photos import write_photos
 from tests.game_samples import FLAGS, write_games, write_lines
 from tests.samples import OPTIONS, as_text, dialog_file, write_features, write_json
-from tests.test_extract_backbones import write_dinov2
-from tests.test_extract_photos import write_photos
 
 # The ids are out of order, so that the archive shows any change in how order is treated.
 IMAGE_IDS = {"train": [35, 31, 39, 30, 38, 33, 36, 32, 40, 37, 34], "val": [62, 60, 64, 61, 63]}

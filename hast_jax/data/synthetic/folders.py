@@ -4,16 +4,17 @@ import tempfile
 from pathlib import Path
 
 from hast_jax.core.storage import locked
-from hast_jax.data.synthetic import games, scenes
+from hast_jax.data.settings import DataSettings
 
 # Part of the folder's name: raise it whenever the output changes.
 REVISION = 2
 
 
-def generated_folder(parent: Path, dataset: str, dialogs: int) -> Path:
-    """One with that many train dialogs, and an eighth as many each for val and test."""
-    folder, held_out = parent / f"generated_{dataset}_{REVISION}_{dialogs}", max(dialogs // 8, 1)
-    write_split = games.write_split if dataset == "guesswhat" else scenes.write_split
+def generated_folder(parent: Path, settings: DataSettings) -> Path:
+    """Returns a folder with the train dialogs asked for, and an eighth as many for val and test."""
+    dialogs, write_split = settings.generated_dialogs, type(settings).write_generated
+    folder = parent / f"generated_{settings.dataset}_{REVISION}_{dialogs}"
+    held_out = max(dialogs // 8, 1)
     with locked(parent):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=parent) as scratch:

@@ -98,7 +98,7 @@ def _scene(rng: random.Random) -> list[Thing]:
 def _play(
     things: list[Thing], target: int, rng: random.Random
 ) -> tuple[list[tuple[str, str]], int]:
-    """The phrases asked with their answers, and the questioner's guess."""
+    """Returns the phrases asked with their answers, and the questioner's guess."""
     pairs, possible = [], set(range(len(things)))
     for questions in _questions(things):
         while useful := [q for q, true in questions.items() if set() < possible & true < possible]:
@@ -112,7 +112,7 @@ def _play(
 
 
 def _questions(things: list[Thing]) -> list[dict[str, set[int]]]:
-    """Those of category and those of place, each with the objects that it is true of."""
+    """Returns the questions on category and on place, each with the objects that it is true of."""
 
     def where(holds: Callable[[Thing], bool]) -> set[int]:
         return {index for index, thing in enumerate(things) if holds(thing)}

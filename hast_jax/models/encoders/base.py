@@ -1,14 +1,15 @@
-"""What the shipped encoders are built on, and what every encoder hands to the stages after it."""
+"""What every dialog encoder is built on, and what it hands to the stages after it."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 
+from hast_jax.core.keys import at_least
+from hast_jax.errors import UserError
 from hast_jax.models.layers.regions import RegionEncoder
-from hast_jax.models.text.lstm.cell import LstmState
-from hast_jax.models.text.lstm.reader import SentenceEncoder
-from hast_jax.recipes.settings import ModelSettings
+from hast_jax.models.part import Part
+from hast_jax.models.text.base import ReaderState
 
 
 class Attention(NamedTuple):
@@ -24,25 +25,38 @@ class Encoding(NamedTuple):
 
     context: jax.Array  # [B, T, D], or l wide from the MFB encoder
     history: jax.Array  # [B, T, D] as the encoder attended it
-    question: LstmState  # [B, T, D] after the last word
+    question: ReaderState  # [B, T, D] after the last word
     regions: jax.Array  # [B, R, D]
     region_mask: jax.Array  # [B, R]
     attention: Attention = Attention()
 
     @classmethod
     def of(cls, context: jax.Array) -> Encoding:
-        """For an encoder that only ranks."""
+        """Returns the encoding of an encoder that serves neither generating nor re-ranking."""
         return cls(context, None, None, None, None)  # type: ignore[arg-type]
 
+    def require_whole(self, user: str) -> None:
+        if self.history is None:
+            raise UserError(f"{user} needs a whole Encoding, but the encoder gives only a context.")
 
-class DialogEncoder(nn.Module):
-    """A part that an encoder never calls has no weights."""
 
-    settings: ModelSettings
+class DialogEncoder(Part):
+    """Called with `(EncoderInputs, train)`, it returns an `Encoding`.
+
+    A layer that an encoder never calls has no weights.
+    """
+
+    reads_transcript: ClassVar[bool] = False
+    lstm_layers: int = at_least(1, default=2)
+
+    @property
+    def context_size(self) -> int | None:
+        """Returns the width that candidates must be projected to, if they must be."""
+        return None
 
     def setup(self) -> None:
-        settings, size = self.settings, self.settings.hidden_size
-        self.regions = RegionEncoder(size)
-        self.question_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
-        self.history_lstm = SentenceEncoder(size, settings.lstm_layers, settings.dropout)
-        self.drop = nn.Dropout(settings.dropout)
+        sizes = self.hidden_size, self.lstm_layers, self.dropout
+        self.regions = RegionEncoder(self.arithmetic, self.hidden_size)
+        self.question_reader = self.text.reader(*sizes, name="question_lstm")
+        self.history_reader = self.text.reader(*sizes, name="history_lstm")
+        self.drop = nn.Dropout(self.dropout)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from hast_jax.core.keys import at_least
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.encoders.base import Attention, DialogEncoder, Encoding
 from hast_jax.models.encoders.history_rows import (
@@ -13,13 +14,10 @@ from hast_jax.models.encoders.history_rows import (
     said_by,
     states_before_answers,
 )
-from hast_jax.models.layers.arithmetic import Dense
 from hast_jax.models.layers.attention import Memory
 from hast_jax.models.layers.co_attention import CoAttentionBlock, HistoryGate, Triplet
-from hast_jax.models.layers.recurrence import scan_turns, scan_turns_with_wide_gradient
-from hast_jax.models.text.lstm.cell import States, take_rows
-from hast_jax.models.text.lstm.reader import last_states
-from hast_jax.step_shape import is_wide
+from hast_jax.models.layers.recurrence import scan_turns
+from hast_jax.models.text.base import Reading, States
 
 Attended = tuple[Triplet[jax.Array], Triplet[jax.Array]]  # the last block's features and weights
 
@@ -54,32 +52,43 @@ class RolloutState(NamedTuple):
 
 
 class Hacan(DialogEncoder):
+    co_attention: bool = True
+    history_gate: bool = True
+    eca_heads: int = at_least(0, default=16)
+    blocks: int = at_least(1, default=3)
+    share_blocks: bool = True
+
     def setup(self) -> None:
         super().setup()
-        settings, size = self.settings, self.settings.hidden_size
-        copies = 1 if settings.share_blocks or not settings.co_attention else settings.blocks
-        self.blocks = [CoAttentionBlock(size, settings.eca_heads) for _ in range(copies)]
-        self.gate = HistoryGate(size)
-        self.fusion = Dense(size)
+        size, copies = (
+            self.hidden_size,
+            1 if self.share_blocks or not self.co_attention else self.blocks,
+        )
+        self.copies = [
+            CoAttentionBlock(self.arithmetic, size, self.eca_heads, name=f"blocks_{copy}")
+            for copy in range(copies)
+        ]
+        self.gate = HistoryGate(self.arithmetic, size)
+        self.fusion = self.arithmetic.dense(size)
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
-        encoded, question_states, _ = self._encode(inputs, train)
+        encoded, questions_read, _ = self._encode(inputs, train)
         (features, weights), images = self._all_rounds(encoded), encoded.images[0]
-        question = last_states(question_states, inputs.dialogs.questions)[-1]
+        question = questions_read.last()[-1]
         parts = features.history, question, images.values, images.mask, Attention(*weights)
         return Encoding(self._fuse(features, train), *parts)
 
     # The three methods of `hast_jax.hast.rollouts.RolloutEncoder`.
 
     def cache(self, inputs: EncoderInputs) -> tuple[Cache, jax.Array]:
-        encoded, _, history_states = self._encode(inputs, train=False)
+        encoded, _, history_read = self._encode(inputs, train=False)
         features, _ = self._all_rounds(encoded)
         awareness = Awareness(features.image[:, :-1], features.history[:, :-1])
-        after_question = states_before_answers(history_states, inputs.dialogs)
+        after_question = states_before_answers(history_read, inputs.dialogs)
         return Cache(encoded, inputs.embeddings, awareness, after_question), self._fuse(features)
 
     def state_after(self, cache: Cache, answers: jax.Array) -> RolloutState:
-        row = changed_rows(self.history_lstm, cache.after_question, answers, cache.embeddings)
+        row = changed_rows(self.history_reader, cache.after_question, answers, cache.embeddings)
         awareness = Awareness(
             *(jnp.broadcast_to(part, row.value.shape) for part in cache.awareness)
         )
@@ -98,33 +107,30 @@ class Hacan(DialogEncoder):
         return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))
 
     def _keys(self, modality: str, values: jax.Array) -> list[jax.Array]:
-        return [block.fca[modality].key(values) for block in self.blocks]
+        return [block.fca[modality].key(values) for block in self.copies]
 
-    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, States, States]:
-        """With all states of the question LSTM and of the history LSTM."""
+    def _encode(self, inputs: EncoderInputs, train: bool) -> tuple[Encoded, Reading, Reading]:
+        """Also returns the readings of the questions and of the history."""
         dialogs, embeddings = inputs
         regions = self.regions(dialogs)
         values = regions.values
         images = [Memory(values, keys, regions.mask) for keys in self._keys("image", values)]
 
-        history_states = self.history_lstm(dialogs.history, embeddings, train)
-        rows = last_states(history_states, dialogs.history)[-1].hidden
+        history_read = self.history_reader(dialogs.history, embeddings, train)
+        rows = history_read.last()[-1].hidden
         row_mask = jnp.asarray(dialogs.round_mask)
         histories = [Memory(rows, keys, row_mask) for keys in self._keys("history", rows)]
 
-        question_states = self.question_lstm(dialogs.questions, embeddings, train)
-        words = question_states[-1].hidden
-        paths = jnp.swapaxes(dialogs.questions.paths, 0, 1)
-        word_mask = jnp.swapaxes(dialogs.questions.mask, 0, 1)
-        questions = [
-            Memory(take_rows(words, paths), take_rows(keys, paths), word_mask)
-            for keys in self._keys("question", words)
-        ]
-        summaries = self.blocks[0].fca["question"](questions[0])
-        return Encoded(images, histories, questions, summaries), question_states, history_states
+        questions_read = self.question_reader(dialogs.questions, embeddings, train)
+        words, word_mask = questions_read.each_word(), jnp.asarray(dialogs.questions.mask)
+        word_keys = (questions_read.each_word(block.fca["question"].key) for block in self.copies)
+        by_dialog = [Memory(words, keys, word_mask) for keys in word_keys]
+        questions = jax.tree.map(lambda part: part.swapaxes(0, 1), by_dialog)
+        summaries = self.copies[0].fca["question"](questions[0])
+        return Encoded(images, histories, questions, summaries), questions_read, history_read
 
     def _all_rounds(self, encoded: Encoded) -> Attended:
-        """Each round's [B, T, ...] under the true history."""
+        """Returns each round's features and weights [B, T, ...] under the true history."""
         summaries = encoded.question_summaries
         start = Awareness(*jnp.zeros((2, *summaries.shape[1:]), summaries.dtype))
         asked = encoded.questions, summaries, jnp.arange(len(summaries))
@@ -136,8 +142,7 @@ class Hacan(DialogEncoder):
         def turn(shared: Any, awareness: Awareness, asked: Any) -> Any:
             return unbound.apply(shared[0], shared[1], awareness, asked, method="_true_round")
 
-        scan = scan_turns_with_wide_gradient if is_wide() else scan_turns
-        by_round = scan(turn, (self.variables, shared), start, asked)
+        by_round = scan_turns(turn, self.arithmetic, (self.variables, shared), start, asked)
         return jax.tree.map(lambda part: part.swapaxes(0, 1), by_round)
 
     def _true_round(
@@ -161,8 +166,8 @@ class Hacan(DialogEncoder):
     ) -> Attended:
         histories = [row._replace(mask=said_by(row.mask, round_index)) for row in memories.history]
         by_copy = list(map(Triplet, memories.image, histories, memories.question, strict=True))
-        if not self.settings.co_attention:
-            attend, plain = self.blocks[0].fca, by_copy[0]
+        if not self.co_attention:
+            attend, plain = self.copies[0].fca, by_copy[0]
             weights = Triplet(
                 attend["image"].weights(plain.image, summary),
                 attend["history"].weights(plain.history),
@@ -170,14 +175,14 @@ class Hacan(DialogEncoder):
             )
             return Triplet._make(map(Memory.pooled, plain, weights, strict=True)), weights
 
-        gate = self.gate(summary, awareness.history) if self.settings.history_gate else 0.0
+        gate = self.gate(summary, awareness.history) if self.history_gate else 0.0
         features = jnp.stack([gate * awareness.image, gate * awareness.history, summary], axis=1)
-        for depth in range(self.settings.blocks):
-            copy = depth % len(self.blocks)
-            features, weights = self.blocks[copy](by_copy[copy], features, depth > 0, in_rollout)
+        for depth in range(self.blocks):
+            copy = depth % len(self.copies)
+            features, weights = self.copies[copy](by_copy[copy], features, depth > 0, in_rollout)
         return Triplet._make(jnp.unstack(features, axis=1)), weights
 
     def _fuse(self, features: Triplet[jax.Array], train: bool = False) -> jax.Array:
-        """Eq. 9."""
+        """Returns the encoding of Eq. 9."""
         joined = self.drop(jnp.concatenate(features, axis=-1), deterministic=not train)
         return jnp.tanh(self.fusion(joined))

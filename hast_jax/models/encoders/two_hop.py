@@ -17,17 +17,17 @@ from hast_jax.models.encoders.history_rows import (
     said_by,
     states_before_answers,
 )
-from hast_jax.models.layers.arithmetic import Dense
+from hast_jax.models.layers.arithmetic import exact_matmul
 from hast_jax.models.layers.attention import AdditiveAttention, Memory
 from hast_jax.models.layers.mfb import Mfb, MfbAttention
-from hast_jax.models.text.lstm.cell import LstmState, States
-from hast_jax.models.text.lstm.reader import last_states
+from hast_jax.models.part import MfbPart
+from hast_jax.models.text.base import ReaderState, States
 
 
 class Cache(NamedTuple):
     images: Memory  # [B, R, ...]
     history: Memory  # [B, T, ...]
-    questions: LstmState  # [B, T, D]
+    questions: ReaderState  # [B, T, D]
     after_question: States  # [B, T - 1, D]
     embeddings: jax.Array
 
@@ -42,7 +42,7 @@ class TwoHopEncoder(DialogEncoder):
         raise NotImplementedError
 
     def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        """[B, J, I], from items [B, I, ...] with a mask [B, J or 1, I] and guidances [B, J, D]."""
+        """Returns weights [B, J, I] over items [B, I, ...], for guidances [B, J, D]."""
         raise NotImplementedError
 
     def fuse(self, question: jax.Array, history: jax.Array, image: jax.Array) -> jax.Array:
@@ -67,7 +67,7 @@ class TwoHopEncoder(DialogEncoder):
         return cache, self._rounds(cache, jnp.arange(cache.history.mask.shape[1]))[0]
 
     def state_after(self, cache: Cache, answers: jax.Array) -> RolloutState:
-        row = changed_rows(self.history_lstm, cache.after_question, answers, cache.embeddings)
+        row = changed_rows(self.history_reader, cache.after_question, answers, cache.embeddings)
         return row, self.history_attention.key(row.value)
 
     def step(
@@ -80,28 +80,28 @@ class TwoHopEncoder(DialogEncoder):
     def _encode(self, inputs: EncoderInputs, train: bool) -> Cache:
         dialogs, embeddings = inputs
         regions = self.regions(dialogs)
-        history_states = self.history_lstm(dialogs.history, embeddings, train)
-        rows = last_states(history_states, dialogs.history)[-1].hidden
-        question_states = self.question_lstm(dialogs.questions, embeddings, train)
+        history_read = self.history_reader(dialogs.history, embeddings, train)
+        rows = history_read.last()[-1].hidden
+        questions_read = self.question_reader(dialogs.questions, embeddings, train)
         return Cache(
             images=Memory(regions.values, self.image_attention.key(regions.values), regions.mask),
             history=Memory(rows, self.history_attention.key(rows), jnp.asarray(dialogs.round_mask)),
-            questions=last_states(question_states, dialogs.questions)[-1],
-            after_question=states_before_answers(history_states, dialogs),
+            questions=questions_read.last()[-1],
+            after_question=states_before_answers(history_read, dialogs),
             embeddings=embeddings,
         )
 
     def _rounds(
         self, cache: Cache, rounds: jax.Array, train: bool = False
     ) -> tuple[jax.Array, jax.Array, Attention]:
-        """The context, the attended history and the weights [B, len(rounds), ...]."""
+        """Returns the context, the attended history and the weights [B, len(rounds), ...]."""
         question = cache.questions.hidden[:, rounds]
         rows = cache.history._replace(mask=said_by(cache.history.mask[:, None], rounds[:, None]))
         over_rows = self.weights(self.history_attention, rows, question)
-        history = over_rows @ rows.values
+        history = exact_matmul(over_rows, rows.values)
         images = cache.images._replace(mask=cache.images.mask[:, None])
         over_regions = self.weights(self.image_attention, images, question, history)
-        image = over_regions @ images.values
+        image = exact_matmul(over_regions, images.values)
         parts = (self.drop(part, deterministic=not train) for part in (question, history, image))
         return self.fuse(*parts), history, Attention(over_regions, over_rows)
 
@@ -111,11 +111,11 @@ class Hciae(TwoHopEncoder):
 
     def setup(self) -> None:
         super().setup()
-        self.fusion = Dense(self.settings.hidden_size)
+        self.fusion = self.arithmetic.dense(self.hidden_size)
 
     @nn.nowrap
     def attention(self, guidances: int) -> nn.Module:
-        return AdditiveAttention(self.settings.hidden_size)
+        return AdditiveAttention(self.arithmetic, self.hidden_size)
 
     def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
         return layer.weights(
@@ -126,16 +126,20 @@ class Hciae(TwoHopEncoder):
         return jnp.tanh(self.fusion(jnp.concatenate([question, history, image], axis=-1)))
 
 
-class MfbEncoder(TwoHopEncoder):
+class MfbEncoder(TwoHopEncoder, MfbPart):
     """The Synergistic paper's Section 3.1."""
+
+    @property
+    def context_size(self) -> int:
+        return self.mfb_size
 
     def setup(self) -> None:
         super().setup()
-        self.fusion = Mfb(self.settings.mfb_size, self.settings.mfb_factors, guidances=2)
+        self.fusion = self.mfb(Mfb, guidances=2)
 
     @nn.nowrap
     def attention(self, guidances: int) -> nn.Module:
-        return MfbAttention(self.settings.mfb_size, self.settings.mfb_factors, guidances)
+        return self.mfb(MfbAttention, guidances)
 
     def weights(self, layer: nn.Module, memory: Memory, *guidances: jax.Array) -> jax.Array:
         return layer.weights(memory, *guidances)

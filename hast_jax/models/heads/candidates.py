@@ -1,57 +1,54 @@
-"""Candidate answers: their encoding, and their scores against a round's."""
+"""The discriminative decoder, which scores a round's encoding against each candidate's."""
+
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.data.batch import Answers
-from hast_jax.models.layers.arithmetic import Dense, dot_with_vector
-from hast_jax.models.layers.attention import AdditiveAttention, masked_softmax
-from hast_jax.models.text.lstm.cell import take_rows
-from hast_jax.models.text.lstm.plan import Array
-from hast_jax.models.text.lstm.reader import SentenceEncoder, last_states
-from hast_jax.recipes.settings import ModelSettings
-from hast_jax.tfds_builders.records import NONE
+from hast_jax.core.keys import at_least, one_of
+from hast_jax.core.padding import NONE, Array
+from hast_jax.data.batch import Sentences
+from hast_jax.errors import UserError
+from hast_jax.models.layers.arithmetic import exact_einsum, take_rows
+from hast_jax.models.layers.attention import AdditiveAttention
+from hast_jax.models.part import Scorer
 
 
-class CandidateEncoder(nn.Module):
-    """An LSTM, pooled by self-attention (HAST paper, Section 3.3) or by its last state.
+class CandidateScorer(Scorer):
+    """Pools a candidate by self-attention (HAST paper, Section 3.3) or by its last state.
 
     It has no dropout, so that the loss and HAST's rollouts can share one encoding.
     """
 
-    settings: ModelSettings
+    weights_name: ClassVar[str] = "candidates"
+    candidate_layers: int = at_least(1, default=1)
+    candidate_pooling: str = one_of("attention", "last_state")
+    answer_markers: bool = False
 
     @nn.compact
-    def __call__(self, answers: Answers, embeddings: jax.Array) -> jax.Array:
-        """One vector for each answer, as wide as the encoder's context."""
-        settings = self.settings
-        lstm = SentenceEncoder(settings.hidden_size, settings.candidate_layers, name="lstm")
-        states = lstm(answers.plan, embeddings)
-        if settings.candidate_pooling == "attention":
-            vectors = self._attended(states[-1].hidden, answers)
+    def __call__(self, answers: Sentences, embeddings: jax.Array, width: int | None) -> jax.Array:
+        """Returns one vector for each answer, projected to `width` if that is given."""
+        reader = self.text.reader(self.hidden_size, self.candidate_layers, name="lstm")
+        read, arithmetic = reader(answers, embeddings), self.arithmetic
+        if self.candidate_pooling == "attention":
+            layer = AdditiveAttention(arithmetic, self.hidden_size, name="attention")
+            vectors = read.pooled(
+                lambda words: arithmetic.dot_with_vector(jnp.tanh(layer.key(words)), layer.score)
+            )
         else:
-            vectors = last_states(states, answers.plan)[-1].hidden
-        if settings.encoder == "mfb":  # f_d of the Synergistic paper's Eq. 5
-            return jnp.tanh(Dense(settings.mfb_size, name="project")(vectors))
-        return vectors
+            vectors = read.last()[-1].hidden
+        # The projection is f_d of the Synergistic paper's Eq. 5.
+        return jnp.tanh(arithmetic.dense(width, name="project")(vectors)) if width else vectors
 
-    def _attended(self, states: jax.Array, answers: Answers) -> jax.Array:
-        plan = answers.plan
-        attention = AdditiveAttention(self.settings.hidden_size, name="attention")
-        logits = dot_with_vector(jnp.tanh(attention.key(states)), attention.score)
-        weights = masked_softmax(take_rows(logits, plan.paths), plan.mask)
-
-        # Pool over the words that exist: most of `paths` is padding.
-        sentence, word = jnp.divmod(answers.positions, plan.paths.shape[1])
-        weight = weights.at[sentence, word].get(mode="fill", fill_value=0)
-        rows = jnp.asarray(plan.paths).at[sentence, word].get(mode="clip")
-        weighted = weight[:, None] * take_rows(states, rows)
-        return jax.ops.segment_sum(weighted, sentence, len(plan.paths), indices_are_sorted=True)
-
-
-def score_options(encodings: jax.Array, answer_vectors: jax.Array, options: Array) -> jax.Array:
-    """Dot products of `encodings` [..., D] with the answers `options` [..., N]; -inf for none."""
-    candidates = take_rows(answer_vectors, jnp.maximum(options, 0))
-    scores = jnp.einsum("...d,...nd->...n", encodings, candidates)
-    return jnp.where(options == NONE, -jnp.inf, scores)
+    @nn.nowrap
+    def scores(self, context: jax.Array, vectors: jax.Array, options: Array) -> jax.Array:
+        """Scores `context` [..., D] against the `vectors` that `options` [..., N] index."""
+        candidates = take_rows(vectors, jnp.maximum(options, 0))
+        if context.shape[-1] != candidates.shape[-1]:
+            raise UserError(
+                f"The encoder's context is {context.shape[-1]} wide, but the candidates are "
+                f"{candidates.shape[-1]}. Make it model.hidden_size wide, or define context_size."
+            )
+        scores = exact_einsum("...d,...nd->...n", context / self.temperature, candidates)
+        return jnp.where(options == NONE, -jnp.inf, scores)

@@ -5,50 +5,52 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hast_jax.core.keys import at_least
+from hast_jax.core.padding import PAD
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.advantage import adverse_answers
 from hast_jax.models.encoders.base import Encoding
+from hast_jax.models.layers.arithmetic import exact_matmul
 from hast_jax.models.layers.attention import Memory
 from hast_jax.models.layers.mfb import Mfb, MfbAttention
-from hast_jax.models.text.lstm.reader import SentenceEncoder, last_states
-from hast_jax.recipes.settings import ModelSettings
-from hast_jax.text.tokenizer import PAD, marked
+from hast_jax.models.part import MfbPart
 
 
-class Reranker(nn.Module):
-    settings: ModelSettings
+class Reranker(MfbPart):
+    rerank_top: int = at_least(2, default=10)
+    rerank_pool: int = at_least(1, default=30)
 
     def setup(self) -> None:
-        settings = self.settings
-        self.lstm = SentenceEncoder(settings.hidden_size, 1)
-        self.attention = MfbAttention(settings.mfb_size, settings.mfb_factors, guidances=2)
-        self.fusion = Mfb(settings.mfb_size, settings.mfb_factors, guidances=2)
-        self.drop = nn.Dropout(settings.dropout)
+        self.reader = self.text.reader(self.hidden_size, 1, name="lstm")
+        self.attention = self.mfb(MfbAttention, guidances=2)
+        self.fusion = self.mfb(Mfb, guidances=2)
+        self.drop = nn.Dropout(self.dropout)
         # The fused vector has unit length, not unit variance.
-        self.score = self.param("score", nn.initializers.normal(1), (settings.mfb_size,))
+        self.score = self.param("score", nn.initializers.normal(1), (self.mfb_size,))
 
     def __call__(
         self, inputs: EncoderInputs, encoding: Encoding, words: jax.Array, train: bool = False
     ) -> jax.Array:
-        """Eq. 7-9: the scores [B, T, N] of the answers `words` [B, T, N, L]; -inf for a blank."""
-        questions = inputs.dialogs.questions
-        asked = last_states(self.lstm(questions, inputs.embeddings), questions)
+        """Scores the answers `words` [B, T, N, L] by Eq. 7-9. A blank answer gets -inf."""
+        encoding.require_whole("The re-ranker")
+        asked = self.reader(inputs.dialogs.questions, inputs.embeddings).last()
         asked = jax.tree.map(lambda state: state[:, :, None], asked)
-        pairs = self.lstm.extend(asked, marked(words), inputs.embeddings)[-1].hidden
+        answers = self.text.tokenizer.add_start_end(words)
+        pairs = self.reader.extend(asked, answers, inputs.embeddings)[-1].hidden
         guidances = [
             self.drop(part, deterministic=not train)
             for part in (pairs, encoding.history[:, :, None])
         ]
         keys, mask = self.attention.key(encoding.regions), encoding.region_mask[:, None, None]
         image = self.attention(Memory(encoding.regions, keys, mask), *guidances)
-        scores = self.fusion(image, *guidances) @ self.score
+        scores = exact_matmul(self.fusion(image, *guidances), self.score)
         return jnp.where(words[..., 0] == PAD, -jnp.inf, scores)
 
 
 def training_set(
     key: jax.Array, scores: jax.Array, targets: jax.Array, top: int, pool: int
 ) -> jax.Array:
-    """Options [..., top]: the true one, then a draw from the `pool` best wrong ones."""
+    """Returns the true option, then a draw from the `pool` best wrong ones: [..., top]."""
     # Rounds with few options must not fill up with the true one again.
     wrong, _ = adverse_answers(jnp.maximum(scores, jnp.finfo(scores.dtype).min), targets, pool)
     exists = jnp.take_along_axis(scores, wrong, axis=-1) > -jnp.inf
@@ -59,10 +61,10 @@ def training_set(
 
 
 def merged_scores(first: jax.Array, chosen: jax.Array, second: jax.Array) -> jax.Array:
-    """One score for each option [..., N] that ranks as both stages do, for ensembles to sum.
+    """Returns one score for each option [..., N] that ranks as both stages do.
 
-    Re-ranked options get their stage-two log-probability. The others go on 1 below the lowest
-    of those, with the gaps that they had in stage one.
+    Re-ranked options get their stage-two log-probability. The remaining options keep their
+    stage-one order and gaps, and start 1 below all re-ranked ones. Ensembles sum these scores.
 
     Args:
         first: [..., N] stage one's scores.

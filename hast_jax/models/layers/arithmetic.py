@@ -1,60 +1,79 @@
-"""Products with weights, which are nearly all of the work, in float32 or bfloat16.
+"""How a module computes: the precision of its products, and the shape of its steps."""
 
-Only their operands are rounded. Their sums, the weights and everything else stay float32.
-"""
-
-import contextlib
+import dataclasses
 import functools
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from hast_jax import step_shape
-from hast_jax.recipes.settings import ModelSettings
+from hast_jax.core.padding import Array
 
-_precision = jax.make_user_context("float32")
-
-
-def precision_of(settings: ModelSettings) -> str:
-    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return settings.precision.replace("auto", automatic)
+# An accelerator rounds the operands of every product that does not ask for full precision.
+exact_einsum = functools.partial(jnp.einsum, precision="highest")
+exact_matmul = functools.partial(jnp.matmul, precision="highest")
 
 
-@contextlib.contextmanager
-def computed_as(settings: ModelSettings) -> Iterator[None]:
-    """Gives what is traced inside it the model's precision and step shape.
+@dataclasses.dataclass(frozen=True)
+class Arithmetic:
+    """Every part of a model has one, and hands it to its layers.
 
-    It must enclose `jax.grad` to reach the gradient.
+    With `bfloat16`, products with weights round their operands. Sums and weights stay float32.
+
+    Narrow and wide steps give the same values. A CPU is fastest with the fewest operations, so
+    narrow steps skip all padding, in loops whose length depends on the data. An accelerator pays
+    for each kernel that it starts, so wide steps are few, of fixed number, and mask the padding.
     """
-    with (
-        _precision(precision_of(settings)),
-        step_shape.shaped(settings.step_shape),
-        # By default a GPU or TPU would round every other product too, and with them the scores.
-        jax.default_matmul_precision("highest"),
-    ):
-        yield
+
+    bfloat16: bool = False
+    wide: bool = False
+
+    @classmethod
+    def of(cls, precision: str, step_shape: str) -> Arithmetic:
+        """Takes the config's values, in which `auto` stands for what suits the devices."""
+        automatic = ("auto",) if jax.default_backend() != "cpu" else ()
+        return cls(precision in ("bfloat16", *automatic), step_shape in ("wide", *automatic))
+
+    def dense(self, features: int, **options: Any) -> nn.Dense:
+        return nn.Dense(features, dot_general=self.dot_general, **options)
+
+    def dot_general(self, rows: jax.Array, kernel: jax.Array, axes: Any, **_: Any) -> jax.Array:
+        """Serves as the `dot_general` of Flax's dense and attention layers."""
+        (of_rows, of_kernel), batch = axes
+        first, count = rows.ndim - len(of_rows), len(of_kernel)
+        if any(batch) or [*of_rows, *of_kernel] != [*range(first, rows.ndim), *range(count)]:
+            return lax.dot_general(rows, kernel, axes, precision="highest")
+        inner, outer = math.prod(kernel.shape[:count]), rows.shape[:first]
+        product = self.matmul(rows.reshape(*outer, inner), kernel.reshape(inner, -1))
+        return product.reshape(*outer, *kernel.shape[count:])
+
+    def matmul(self, rows: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Multiplies `rows` [..., I] by the weights `kernel` [I, J]."""
+        if not self.bfloat16:
+            return exact_matmul(rows, kernel)
+        flat = _rounded(rows.reshape(-1, rows.shape[-1]), kernel)
+        return flat.reshape(*rows.shape[:-1], kernel.shape[1])
+
+    def as_operand(self, kernel: jax.Array) -> jax.Array:
+        """Rounds as `matmul` would, so that a loop need not do so at each turn."""
+        return kernel.astype(jnp.bfloat16) if self.bfloat16 else kernel
+
+    def dot_with_vector(self, rows: jax.Array, vector: jax.Array) -> jax.Array:
+        """Multiplies `rows` [..., I] by `vector` [I] exactly. In wide steps, vectors broadcast."""
+        # An accelerator fuses a sum with what computes the rows, where a product would store them.
+        return jnp.sum(rows * vector, axis=-1) if self.wide else exact_matmul(rows, vector)
+
+    def unrolled(self, turns: int) -> int:
+        """Returns a scan's `unroll`. Unrolled turns share kernels, but take longer to compile."""
+        return turns if self.wide else 1
 
 
-def matmul(rows: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`rows` [..., I] times `kernel` [I, J]."""
-    if _precision.value == "float32":
-        return rows @ kernel
-    flat = _rounded(rows.reshape(-1, rows.shape[-1]), kernel)
-    return flat.reshape(*rows.shape[:-1], kernel.shape[1])
-
-
-def as_operand(kernel: jax.Array) -> jax.Array:
-    """Rounds as `matmul` would, so that a loop need not do so at each turn. It has no gradient."""
-    return kernel if _precision.value == "float32" else kernel.astype(jnp.bfloat16)
-
-
-def dot_with_vector(rows: jax.Array, vector: jax.Array) -> jax.Array:
-    """`rows` [..., I] times `vector` [I], in full precision. In wide steps, vectors broadcast."""
-    # An accelerator fuses a sum with what computes the rows, where a product would store them.
-    return jnp.sum(rows * vector, axis=-1) if step_shape.is_wide() else rows @ vector
+def take_rows(rows: jax.Array, index: Array) -> jax.Array:
+    """Returns `rows[index]` without bounds checks."""
+    return jnp.asarray(rows).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @jax.custom_vjp
@@ -74,10 +93,3 @@ def _backward(saved: tuple[jax.Array, jax.Array], d_out: jax.Array) -> tuple[jax
 
 
 _rounded.defvjp(_forward, _backward)
-
-
-def _dot_general(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    return matmul(rows, kernel)
-
-
-Dense = functools.partial(nn.Dense, dot_general=_dot_general)

@@ -1,5 +1,6 @@
 """One block of HACAN, and the gate that starts a round's first block."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.models.layers.arithmetic import Dense, matmul
+from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.layers.attention import (
     AdditiveAttention,
     ElementwiseAttention,
@@ -15,7 +16,6 @@ from hast_jax.models.layers.attention import (
     attend,
     gate_elements,
 )
-from hast_jax.step_shape import is_wide
 
 
 class Triplet[Item](NamedTuple):
@@ -32,19 +32,20 @@ class CoAttentionBlock(nn.Module):
     Narrow steps take the modalities in turn. Wide steps take all three in each kernel.
     """
 
+    arithmetic: Arithmetic
     hidden_size: int
     eca_heads: int
 
     def setup(self) -> None:
-        size = self.hidden_size
-        self.fca = {name: AdditiveAttention(size) for name in Triplet._fields}
-        self.eca = {name: ElementwiseAttention(size, self.eca_heads) for name in Triplet._fields}
+        common = self.arithmetic, self.hidden_size
+        self.fca = {name: AdditiveAttention(*common) for name in Triplet._fields}
+        self.eca = {name: ElementwiseAttention(*common, self.eca_heads) for name in Triplet._fields}
 
     def __call__(
         self, memories: Triplet[Memory], guidances: jax.Array, shortcut: bool, in_rollout: bool
     ) -> tuple[jax.Array, Triplet[jax.Array]]:
         """Returns the features [B, 3, D], from guidances of that shape, and FCA's weights."""
-        together = is_wide() and not self.is_initializing()
+        together = self.arithmetic.wide and not self.is_initializing()
         attended, weights = self._fca(memories, guidances, together, in_rollout)
         if shortcut:
             attended = (attended + guidances) / 2
@@ -57,10 +58,13 @@ class CoAttentionBlock(nn.Module):
         scores, shifts = [layer.score for layer in layers], _shifts(layers, guidances, together)
         # The lanes of a rollout share most memories, and stacking would copy those for each lane.
         if in_rollout or not together:
-            pairs = map(attend, scores, memories, jnp.unstack(shifts, axis=1), strict=True)
+            one = functools.partial(attend, self.arithmetic)
+            pairs = map(one, scores, memories, jnp.unstack(shifts, axis=1), strict=True)
             pooled, weights = zip(*pairs, strict=True)
             return jnp.stack(pooled, axis=1), Triplet._make(weights)
-        attended, stacked = attend(jnp.stack(scores)[:, None], _stacked(memories), shifts)
+        attended, stacked = attend(
+            self.arithmetic, jnp.stack(scores)[:, None], _stacked(memories), shifts
+        )
         unpadded = (stacked[:, at, : own.mask.shape[1]] for at, own in enumerate(memories))
         return attended, Triplet._make(unpadded)
 
@@ -68,12 +72,11 @@ class CoAttentionBlock(nn.Module):
         layers = [self.eca[name] for name in Triplet._fields]
         scales, mixes = [layer.scale for layer in layers], [layer.mix for layer in layers]
         shifts = _shifts(layers, features, together)
+        gate = functools.partial(gate_elements, self.arithmetic)
         if together:
-            return gate_elements(
-                jnp.stack(scales)[:, None], jnp.stack(mixes)[:, None], features, shifts
-            )
+            return gate(jnp.stack(scales)[:, None], jnp.stack(mixes)[:, None], features, shifts)
         by_modality = jnp.unstack(features, axis=1), jnp.unstack(shifts, axis=1)
-        return jnp.stack(list(map(gate_elements, scales, mixes, *by_modality, strict=True)), axis=1)
+        return jnp.stack(list(map(gate, scales, mixes, *by_modality, strict=True)), axis=1)
 
 
 def _shifts(layers: Sequence[nn.Module], features: jax.Array, together: bool) -> jax.Array:
@@ -90,7 +93,11 @@ def _shifts(layers: Sequence[nn.Module], features: jax.Array, together: bool) ->
         before, after = jnp.split(layer.guide.variables["params"]["kernel"], [at * size])
         columns.append(jnp.concatenate([before, jnp.zeros((size, size)), after]))
     joined = features.reshape(len(features), -1)
-    return matmul(joined, jnp.concatenate(columns, axis=1)).reshape(features.shape)
+    return (
+        layers[0]
+        .arithmetic.matmul(joined, jnp.concatenate(columns, axis=1))
+        .reshape(features.shape)
+    )
 
 
 def _stacked(memories: Triplet[Memory]) -> Memory:
@@ -106,13 +113,14 @@ def _stacked(memories: Triplet[Memory]) -> Memory:
 class HistoryGate(nn.Module):
     """How much of the last round still matters, Eq. 7-8: one number [..., 1] for each dialog."""
 
+    arithmetic: Arithmetic
     hidden_size: int
 
     def setup(self) -> None:
-        self.question = Dense(self.hidden_size)
-        self.history = Dense(self.hidden_size)
-        self.hidden = Dense(self.hidden_size)
-        self.output = Dense(1)
+        self.question = self.arithmetic.dense(self.hidden_size)
+        self.history = self.arithmetic.dense(self.hidden_size)
+        self.hidden = self.arithmetic.dense(self.hidden_size)
+        self.output = self.arithmetic.dense(1)
 
     def __call__(self, question: jax.Array, history: jax.Array) -> jax.Array:
         joined = jnp.concatenate([self.question(question), self.history(history)], axis=-1)

@@ -5,13 +5,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.models.layers.arithmetic import Dense, dot_with_vector
+from hast_jax.models.layers.arithmetic import Arithmetic, exact_einsum
 from hast_jax.models.layers.attention import Memory, masked_softmax
-from hast_jax.step_shape import is_wide
 
 
 def _inverse_root(magnitude: jax.Array) -> jax.Array:
-    """1 / sqrt, but 1 at zero, where padding would otherwise make gradients infinite."""
+    """Returns 1 / sqrt, but 1 at zero, where padding would make gradients infinite."""
     return lax.rsqrt(jnp.where(magnitude > 0, magnitude, 1))
 
 
@@ -24,12 +23,12 @@ def _signed_root(values: jax.Array) -> jax.Array:
 def _signed_root_slope(
     values: tuple[jax.Array], changes: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    """One term, where autodiff takes the difference of two in several passes."""
+    """Computes one term, where autodiff takes the difference of two in several passes."""
     return _signed_root(*values), changes[0] * (0.5 * _inverse_root(jnp.abs(values[0])))
 
 
 def pool(first: jax.Array, second: jax.Array, size: int) -> jax.Array:
-    """Eq. 1 on the factors [..., k * l] of both sides, then both normalisations: [..., l]."""
+    """Applies Eq. 1 to the factors [..., k * l] of both sides, and normalises to [..., l]."""
     firsts, seconds = (jnp.split(side, side.shape[-1] // size, axis=-1) for side in (first, second))
     pooled = sum(map(jnp.multiply, firsts, seconds, strict=True), jnp.zeros(()))
     return _signed_root(pooled) * _inverse_root(jnp.abs(pooled).sum(-1, keepdims=True))
@@ -41,14 +40,15 @@ class Mfb(nn.Module):
     Each guidance has its own slice of U, so one that many candidates share is projected once.
     """
 
+    arithmetic: Arithmetic
     size: int
     factors: int
     guidances: int = 1
 
     def setup(self) -> None:
         width = self.factors * self.size
-        self.key = Dense(width, use_bias=False)
-        self.guide = [Dense(width, use_bias=False) for _ in range(self.guidances)]
+        self.key = self.arithmetic.dense(width, use_bias=False)
+        self.guide = [self.arithmetic.dense(width, use_bias=False) for _ in range(self.guidances)]
 
     def query(self, *guidances: jax.Array) -> jax.Array:
         parts = [project(part) for project, part in zip(self.guide, guidances, strict=True)]
@@ -64,15 +64,14 @@ class MfbAttention(Mfb):
         self.score = self.param("score", nn.initializers.normal(1), (self.size,))
 
     def __call__(self, memory: Memory, *guidances: jax.Array) -> jax.Array:  # type: ignore[override]
-        return jnp.einsum("b...i,bid->b...d", self.weights(memory, *guidances), memory.values)
+        return exact_einsum("b...i,bid->b...d", self.weights(memory, *guidances), memory.values)
 
     def weights(self, memory: Memory, *guidances: jax.Array) -> jax.Array:
-        """Eq. 2-3 for guidances [B, ..., D] over items [B, I, ...], with a mask [B, ..., I]."""
+        """Applies Eq. 2-3 to guidances [B, ..., D], items [B, I, ...] and a mask [B, ..., I]."""
         queries = self.query(*guidances)
-        if is_wide():
-            logits = _logits_at_once(
-                queries.reshape(len(queries), -1, queries.shape[-1]), memory.keys, self.score
-            )
+        if self.arithmetic.wide:
+            pairs = queries.reshape(len(queries), -1, 1, queries.shape[-1]), memory.keys[:, None]
+            logits = self.arithmetic.dot_with_vector(pool(*pairs, self.size), self.score)
         else:
             factors = len(queries), -1, self.factors, self.size
             pairs, score = (queries.reshape(factors), memory.keys.reshape(factors)), self.score
@@ -84,13 +83,9 @@ class MfbAttention(Mfb):
         return masked_softmax(logits.reshape(*queries.shape[:-1], -1), memory.mask)
 
 
-def _logits_at_once(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:
-    """Returns the logits [B, J, I] of all pairs."""
-    return dot_with_vector(pool(queries[:, :, None], keys[:, None], len(score)), score)
-
-
 def _logits(queries: jax.Array, keys: jax.Array, score: jax.Array) -> jax.Array:
-    """`pool(query, key) @ score` [J, I] for all pairs, arranged as matrix products."""
-    pooled = jnp.einsum("ljk,lki->lji", queries.transpose(2, 0, 1), keys.transpose(2, 1, 0))
-    squared_length = jnp.tensordot(jnp.ones_like(score), jnp.abs(pooled), 1)
-    return jnp.tensordot(score, _signed_root(pooled), 1) * _inverse_root(squared_length)
+    """Returns `pool(query, key) @ score` [J, I] for all pairs, arranged as matrix products."""
+    pooled = exact_einsum("ljk,lki->lji", queries.transpose(2, 0, 1), keys.transpose(2, 1, 0))
+    squared_length = jnp.tensordot(jnp.ones_like(score), jnp.abs(pooled), 1, precision="highest")
+    total = jnp.tensordot(score, _signed_root(pooled), 1, precision="highest")
+    return total * _inverse_root(squared_length)

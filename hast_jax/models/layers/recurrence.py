@@ -8,25 +8,32 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.step_shape import unrolled
+from hast_jax.models.layers.arithmetic import Arithmetic
 
 _TURNS_AT_ONCE = 10
 Turn = Callable[[Any, Any, Any], tuple[Any, Any]]  # (shared, carry, item) to (carry, output)
 
 
-def scan_turns(turn: Turn, shared: Any, start: Any, items: Any) -> Any:
+def scan_turns(turn: Turn, arithmetic: Arithmetic, shared: Any, start: Any, items: Any) -> Any:
     """Returns the outputs of all turns, stacked. Every turn gets the same `shared`."""
-    return lax.scan(functools.partial(turn, shared), start, items, unroll=unrolled(_TURNS_AT_ONCE))[
-        1
-    ]
+    return (_with_wide_gradient if arithmetic.wide else _scan)(
+        turn, arithmetic, shared, start, items
+    )
+
+
+def _scan(turn: Turn, arithmetic: Arithmetic, shared: Any, start: Any, items: Any) -> Any:
+    unroll = arithmetic.unrolled(_TURNS_AT_ONCE)
+    return lax.scan(functools.partial(turn, shared), start, items, unroll=unroll)[1]
 
 
 # Only the gradient of the carry must go back turn by turn. Once that is known, the gradients of
 # all that the turns share come from one wide pass, which spares the loop most of its kernels.
-scan_turns_with_wide_gradient = jax.custom_vjp(scan_turns, nondiff_argnums=(0,))
+_with_wide_gradient = jax.custom_vjp(_scan, nondiff_argnums=(0, 1))
 
 
-def _forward(turn: Turn, shared: Any, start: Any, items: Any) -> tuple[Any, Any]:
+def _forward(
+    turn: Turn, arithmetic: Arithmetic, shared: Any, start: Any, items: Any
+) -> tuple[Any, Any]:
     def nudged(shared: Any, before: Any, own: tuple[Any, Any]) -> tuple[Any, Any]:
         """The gradient of a nudge of zero is that of the carry after its turn."""
         item, nudge = own
@@ -34,7 +41,7 @@ def _forward(turn: Turn, shared: Any, start: Any, items: Any) -> tuple[Any, Any]
         return jax.tree.map(jnp.add, after, nudge), (output, before)
 
     def all_turns(start: Any, nudges: Any) -> tuple[Any, Any]:
-        return scan_turns(nudged, shared, start, (items, nudges))
+        return _scan(nudged, arithmetic, shared, start, (items, nudges))
 
     turns = len(jax.tree.leaves(items)[0])
     zeros = jax.tree.map(lambda part: jnp.zeros((turns, *part.shape), part.dtype), start)
@@ -42,12 +49,12 @@ def _forward(turn: Turn, shared: Any, start: Any, items: Any) -> tuple[Any, Any]
     return outputs, (back_to_carries, shared, carries, items)
 
 
-def _backward(turn: Turn, saved: Any, d_outputs: Any) -> tuple[Any, Any, Any]:
+def _backward(turn: Turn, _: Arithmetic, saved: Any, d_outputs: Any) -> tuple[Any, Any, Any]:
     back_to_carries, shared, carries, items = saved
     d_start, d_afters = back_to_carries(d_outputs)
-    _, pull_back = jax.vjp(jax.vmap(turn, (None, 0, 0)), shared, carries, items)
+    pull_back = jax.vjp(jax.vmap(turn, (None, 0, 0)), shared, carries, items)[1]
     d_shared, _, d_items = pull_back((d_afters, d_outputs))
     return d_shared, d_start, d_items
 
 
-scan_turns_with_wide_gradient.defvjp(_forward, _backward)
+_with_wide_gradient.defvjp(_forward, _backward)

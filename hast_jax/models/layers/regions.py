@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.data.batch import Dialogs
-from hast_jax.models.layers.arithmetic import Dense
+from hast_jax.models.layers.arithmetic import Arithmetic
 
 
 class EncodedRegions(NamedTuple):
@@ -21,6 +21,7 @@ class EncodedRegions(NamedTuple):
 
 
 class RegionEncoder(nn.Module):
+    arithmetic: Arithmetic
     hidden_size: int
 
     @nn.compact
@@ -33,5 +34,7 @@ class RegionEncoder(nn.Module):
         features = jnp.asarray(dialogs.regions.features, jnp.float32)
         features /= jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
         # The usual 1 / sqrt(F) scale suits inputs of unit variance; these have unit length.
-        project = Dense(self.hidden_size, kernel_init=nn.initializers.normal(1), name="project")
+        project = self.arithmetic.dense(
+            self.hidden_size, kernel_init=nn.initializers.normal(1), name="project"
+        )
         return EncodedRegions(features, project(features), jnp.asarray(dialogs.regions.mask))

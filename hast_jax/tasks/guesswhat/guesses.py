@@ -1,20 +1,14 @@
-"""GuessWhat?!'s error rate and guesses, from ranks."""
+"""Writes and reads files of guesses."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hast_jax.errors import UserError
-from hast_jax.tfds_builders.guesswhat_files import Game
-from hast_jax.tfds_builders.records import located, records_of, whole_number
-
-
-def game_metrics(games: Sequence[Game], ranks: Sequence[np.ndarray]) -> dict[str, Any]:
-    """`ranks` has each game's [1, N], from 1."""
-    wrong = [rows[0, game.target] != 1 for game, rows in zip(games, ranks, strict=True)]
-    return {"error": float(np.mean(wrong)), "games": len(games)}
+from hast_jax.core.tallies import Runs, Tally
+from hast_jax.errors import UserError, error_context
+from hast_jax.tfds_builders.guesswhat_files import Game, read_games
+from hast_jax.tfds_builders.records import records_of, whole_number
 
 
 def guess_records(games: Sequence[Game], ranks: Iterable[np.ndarray]) -> list[dict[str, int]]:
@@ -28,11 +22,11 @@ def guess_records(games: Sequence[Game], ranks: Iterable[np.ndarray]) -> list[di
     ]
 
 
-def read_errors(path: Path, games: Sequence[Game]) -> dict[int, bool]:
-    """Whether each guess of such a file is wrong, by game id."""
+def _read_errors(path: Path, games: Sequence[Game]) -> dict[int, bool]:
+    """Tells for each game id of a file of guesses whether its guess is wrong."""
     by_id, wrong = {game.game_id: game for game in games}, {}
     for place, record in records_of(path, '"game_id" and "guess"'):
-        with located(place):
+        with error_context(place):
             game_id, guess = whole_number(record, "game_id"), whole_number(record, "guess")
             if game_id not in by_id or guess not in by_id[game_id].object_ids:
                 raise UserError(f"there is no game {game_id} with an object {guess}.")
@@ -40,3 +34,15 @@ def read_errors(path: Path, games: Sequence[Game]) -> dict[int, bool]:
                 raise UserError(f"game {game_id} is guessed twice.")
             wrong[game_id] = guess != by_id[game_id].object_ids[by_id[game_id].target]
     return wrong
+
+
+def game_runs(path: Path, _: Path | None, paths: list[Path]) -> tuple[Runs, bool]:
+    """Returns the tallies of each file of guesses, and whether the games are generated."""
+    source = read_games(path)
+    errors = [_read_errors(own, source.games) for own in paths]
+    for own, wrong in zip(paths, errors, strict=True):
+        if wrong.keys() != errors[0].keys():
+            raise UserError(f"{paths[0]} and {own} hold guesses for different games.")
+    return [
+        {"error": Tally.of([own[id_]] for id_ in sorted(own))} for own in errors
+    ], source.generated

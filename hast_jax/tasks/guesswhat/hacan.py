@@ -3,7 +3,7 @@
 For HAST a game of T pairs has T + 1 rounds: round t is the guess after t pairs.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,7 @@ from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.encoders.hacan import Awareness, Encoded, Hacan
 from hast_jax.models.encoders.history_rows import ChangedRow, changed_rows
 from hast_jax.models.layers.co_attention import Triplet
-from hast_jax.models.text.lstm.cell import States
-from hast_jax.models.text.lstm.reader import states_after
+from hast_jax.models.text.base import States
 
 
 class Cache(NamedTuple):
@@ -36,28 +35,30 @@ class RolloutState(NamedTuple):
 
 
 class HacanGuesser(Hacan):
+    attends_over_objects: ClassVar[bool] = True
+
     def cache(self, inputs: EncoderInputs) -> tuple[Cache, jax.Array]:  # type: ignore[override]
-        encoded, question_states, history_states = self._encode(inputs, train=False)
+        encoded, questions_read, history_read = self._encode(inputs, train=False)
         features, _ = self._all_rounds(encoded)
         before = (jnp.pad(part[:, :-1], [(0, 0), (1, 0), (0, 0)]) for part in features[:2])
-        questions, places = inputs.dialogs.questions, inputs.dialogs.questions.lengths - 1
-        # No round reads the last pair's row, so any may stand in for it.
-        rows = jnp.roll(inputs.dialogs.history.paths, -1, axis=1)
+        places = inputs.dialogs.questions.lengths - 1
+        # Row t + 1 holds pair t. No round reads the last pair's row, so the first stands in.
+        rows = history_read.after(jnp.roll(places, 1, axis=1))
         cache = Cache(
             encoded=encoded,
             embeddings=inputs.embeddings,
             awareness=Awareness(*before),
             answer_places=places,
-            question_before_answer=states_after(question_states, questions.paths, places),
-            history_before_answer=states_after(history_states, rows, places),
+            question_before_answer=questions_read.after(places),
+            history_before_answer=jax.tree.map(lambda part: jnp.roll(part, -1, axis=1), rows),
         )
         return cache, self._fuse(features)
 
     def state_after(self, cache: Cache, answers: jax.Array) -> RolloutState:  # type: ignore[override]
         row = changed_rows(
-            self.history_lstm, cache.history_before_answer, answers, cache.embeddings
+            self.history_reader, cache.history_before_answer, answers, cache.embeddings
         )
-        read = self.question_lstm.extend(cache.question_before_answer, answers, cache.embeddings)
+        read = self.question_reader.extend(cache.question_before_answer, answers, cache.embeddings)
         word = ChangedRow(jnp.broadcast_to(cache.answer_places, row.place.shape), read[-1].hidden)
         awareness = Awareness(
             *(jnp.broadcast_to(part, row.value.shape) for part in cache.awareness)
@@ -74,7 +75,7 @@ class HacanGuesser(Hacan):
         questions = jax.tree.map(lambda rounds: rounds[pair], encoded.questions)
         questions = list(map(word.put_in, questions, state.word_keys, strict=True))
         histories = list(map(state.row.put_in, encoded.histories, state.row_keys, strict=True))
-        summary = self.blocks[0].fca["question"](questions[0])
+        summary = self.copies[0].fca["question"](questions[0])
         memories = Triplet(encoded.images, histories, questions)
         features, _ = self._round(memories, summary, state.awareness, pair, in_rollout=True)
         return self._fuse(features), state._replace(awareness=Awareness(*features[:2]))

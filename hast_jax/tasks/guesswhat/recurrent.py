@@ -1,20 +1,16 @@
 """The LSTM and HRED guessers' encoders (de Vries et al., 2017), with or without an image vector.
 
-For HAST a game of T pairs has T + 1 rounds: round t is the guess after t pairs.
+In a rollout, round t is the guess after t pairs.
 """
 
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.models.encoders.base import DialogEncoder, Encoding
-from hast_jax.models.layers.arithmetic import Dense
-from hast_jax.models.text.lstm.cell import States
-from hast_jax.models.text.lstm.reader import last_states, states_after
-from hast_jax.models.text.lstm.sentence_table import SentenceTable
+from hast_jax.models.text.base import States
 
 
 class Cache(NamedTuple):
@@ -30,7 +26,7 @@ class RecurrentGuesser(DialogEncoder):
 
     def setup(self) -> None:
         super().setup()
-        self.fusion = Dense(self.settings.hidden_size)
+        self.fusion = self.arithmetic.dense(self.hidden_size)
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
         return Encoding.of(self.cache(inputs, train)[1])
@@ -57,7 +53,7 @@ class RecurrentGuesser(DialogEncoder):
         return jnp.tanh(self.fusion(self.drop(joined, deterministic=not train)))
 
     def _read(self, inputs: EncoderInputs, train: bool) -> tuple[States, States, jax.Array]:
-        """The last three parts of the cache."""
+        """Returns the last three parts of the cache."""
         raise NotImplementedError
 
     def _hear(self, cache: Cache, state: States, pair: jax.Array) -> States:
@@ -75,19 +71,18 @@ class LstmGuesser(RecurrentGuesser):
     def _read(self, inputs: EncoderInputs, train: bool) -> tuple[States, States, jax.Array]:
         text = inputs.dialogs.transcript
         assert text is not None
-        states = self.history_lstm(text, inputs.embeddings, train)
-        before_answer = states_after(states, text.paths, text.lengths - 1)
-        return last_states(states, text), before_answer, inputs.dialogs.questions.tokens()
+        read = self.history_reader(text, inputs.embeddings, train)
+        return read.last(), read.after(text.lengths - 1), inputs.dialogs.questions.tokens()
 
     def _hear(self, cache: Cache, state: States, pair: jax.Array) -> States:
-        return self.history_lstm.extend(state, pair, cache.embeddings)
+        return self.history_reader.extend(state, pair, cache.embeddings)
 
 
 class HredGuesser(RecurrentGuesser):
     """One LSTM reads each pair, and a second reads the pairs' vectors."""
 
     def state_after(self, cache: Cache, answers: jax.Array) -> States:
-        pairs = self.question_lstm.extend(cache.before_answer, answers, cache.embeddings)
+        pairs = self.question_reader.extend(cache.before_answer, answers, cache.embeddings)
         before = jax.tree.map(
             lambda part: jnp.pad(part[:, :-1], [(0, 0), (1, 0), (0, 0)]), cache.after_pair
         )
@@ -95,15 +90,9 @@ class HredGuesser(RecurrentGuesser):
 
     def _read(self, inputs: EncoderInputs, train: bool) -> tuple[States, States, jax.Array]:
         text = inputs.dialogs.questions
-        states = self.question_lstm(text, inputs.embeddings, train)
-        pairs = last_states(states, text)[-1].hidden
-        # To the second LSTM a game is a sentence, and its pairs' vectors are the embeddings.
-        dialogs, rounds, size = pairs.shape
-        words = np.arange(rounds * dialogs).reshape(rounds, dialogs)
-        games = SentenceTable(paths=1 + words.T, words=words, starts=words[0])
-        heard = self.history_lstm(games, pairs.swapaxes(0, 1).reshape(-1, size), train)
-        after_pair = jax.tree.map(lambda rows: rows[games.paths], heard)
-        return after_pair, states_after(states, text.paths, text.lengths - 1), pairs
+        read = self.question_reader(text, inputs.embeddings, train)
+        pairs = read.last()[-1].hidden
+        return self.history_reader.over_vectors(pairs, train), read.after(text.lengths - 1), pairs
 
     def _hear(self, cache: Cache, state: States, pair: jax.Array) -> States:
-        return self.history_lstm.reader()(state, pair)
+        return self.history_reader.stepper()(state, pair)

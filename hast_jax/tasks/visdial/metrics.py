@@ -1,38 +1,17 @@
 """VisDial's metrics, from ranks."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from hast_jax.tfds_builders.records import NONE
+from hast_jax.core.padding import NONE
+from hast_jax.core.tallies import Tally, means
 from hast_jax.tfds_builders.visdial_files import Dialog
 
 
-class Tally(NamedTuple):
-    """A metric's sum and count in each dialog."""
-
-    sums: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, values: Iterable[Sequence[float] | np.ndarray]) -> Tally:
-        sums, counts = np.array([(sum(own), len(own)) for own in values], float).reshape(-1, 2).T
-        return cls(sums, counts)
-
-    @property
-    def mean(self) -> float:
-        # An exact sum does not depend on the order of the dialogs.
-        return math.fsum(self.sums) / float(self.counts.sum())
-
-
-def means(tallies: Mapping[str, Tally]) -> dict[str, Any]:
-    return {name: tally.mean for name, tally in tallies.items()}
-
-
 def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:
-    """NDCG of one round, over as many places as it has relevant options."""
+    """Returns the NDCG of one round, over as many places as it has relevant options."""
     places = np.count_nonzero(relevances)
     discounts = 1 / np.log2(np.arange(places) + 2)
     gains = relevances[np.argsort(ranks)][:places]
@@ -40,7 +19,7 @@ def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:
 
 
 def rank_tallies(true_ranks: Sequence[np.ndarray]) -> dict[str, Tally]:
-    """From the ranks of each dialog's true answers."""
+    """Takes the ranks of each dialog's true answers."""
     counts, true = np.array(list(map(len, true_ranks))), np.concatenate(true_ranks)
     values = {"mrr": 1 / true, **{f"r@{k}": true <= k for k in (1, 5, 10)}, "mean_rank": true}
     dialog = np.repeat(np.arange(len(counts)), counts)
@@ -48,7 +27,7 @@ def rank_tallies(true_ranks: Sequence[np.ndarray]) -> dict[str, Tally]:
 
 
 def dialog_tallies(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> dict[str, Tally]:
-    """Those of whatever the dialogs have labels for.
+    """Returns the tallies of the metrics that the dialogs have labels for.
 
     Args:
         dialogs: the labels.
@@ -64,7 +43,7 @@ def dialog_tallies(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> di
 
 
 def dialog_metrics(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> dict[str, Any]:
-    """Means over rounds, as fractions."""
+    """Returns means over rounds, as fractions."""
     tallies = dialog_tallies(dialogs, ranks)
     metrics = means(tallies)
     if annotated := sum(len(dialog.dense_rounds) for dialog in dialogs):
@@ -79,8 +58,3 @@ def _gains(dialog: Dialog, ranks: np.ndarray) -> Iterable[float]:
         count = dialog.option_counts[index]
         if relevances.any():
             yield ndcg(ranks[index, :count], relevances[:count])
-
-
-def generated_label(generated: bool) -> dict[str, bool]:
-    """Goes with every score on generated data, so that none passes for a real one."""
-    return {"generated_data": True} if generated else {}

@@ -1,4 +1,4 @@
-"""The whole model for VisDial: an encoder, a decoder, and perhaps the re-ranker."""
+"""The whole model for VisDial: an encoder, a scorer, and perhaps the re-ranker."""
 
 from typing import Any
 
@@ -6,66 +6,62 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.data.batch import Answers, Batch, BatchLayout, Dialogs, EncoderInputs
+from hast_jax.core.keys import wired
+from hast_jax.data.batch import Batch, BatchLayout, Dialogs, EncoderInputs, Sentences
 from hast_jax.models.encoders.base import Attention, Encoding
 from hast_jax.models.heads.beam_search import Beams
-from hast_jax.models.heads.candidates import CandidateEncoder, score_options
-from hast_jax.models.heads.generator import Generator
-from hast_jax.models.heads.reranker import Reranker, merged_scores
-from hast_jax.models.network import Network
-from hast_jax.models.text.lstm.plan import Array, Plan
+from hast_jax.models.heads.reranker import merged_scores
+from hast_jax.models.network import Network, Params
+from hast_jax.objectives.forward import Forward, StepKeys
+from hast_jax.tasks.visdial.losses import DialogForward
 
 
 class Ranker(Network):
-    def setup(self) -> None:
-        super().setup()
-        settings = self.settings
-        if settings.generative:
-            self.generator = Generator(settings, self.vocabulary_size)
-        else:
-            self.candidates = CandidateEncoder(settings)
-        if settings.reranker:
-            self.reranker = Reranker(settings)
+    scorer: Any = wired()  # It is a CandidateScorer or a Generator.
+
+    @property
+    def encodes_answers(self) -> bool:
+        return not self.scorer.generative
 
     @nn.nowrap
     def layout(
-        self, *, training: bool, rerank: bool = True, hast: bool = False, **options: Any
+        self, *, training: bool, rerank: bool = True, rollouts: bool = False, **options: Any
     ) -> BatchLayout:
-        settings = self.settings
-        reranks = rerank and settings.reranker
-        return self.dialogs_layout(
-            option_words=hast or reranks,
-            answers=training and not settings.generative,
-            answer_markers=settings.answer_markers,
-            true_replies=training and settings.generative,
-            replies=(reranks or not training) and settings.generative,
-            **options,
-        )
+        reranks = rerank and self.reranker is not None
+        if self.encodes_answers:
+            options |= {"answers": training, "answer_markers": self.scorer.answer_markers}
+        else:
+            options |= {"true_replies": training, "replies": reranks or not training}
+        return self.dialogs_layout(option_words=rollouts or reranks, **options)
+
+    @nn.nowrap
+    def forward(self, params: Params, batch: Batch, keys: StepKeys) -> Forward:
+        return DialogForward(self, params, batch, keys)
 
     def __call__(
         self, batch: Batch, answer_vectors: jax.Array | None = None, rerank: bool = True
     ) -> list[jax.Array]:
-        """The scores [B, T, N] after each stage. They do not depend on the targets."""
+        """Returns the scores [B, T, N] after each stage. They do not depend on the targets."""
         encoding = self.encode(batch.dialogs)
-        if self.settings.generative:
-            assert batch.replies is not None
-            first = self.reply_scores(encoding, batch.replies)
+        if self.encodes_answers:
+            vectors = (
+                self.encode_answers(batch.answers) if answer_vectors is None else answer_vectors
+            )
+            first = self.scorer.scores(encoding.context, vectors, batch.options)
         else:
-            if answer_vectors is None:
-                assert batch.answers is not None
-                answer_vectors = self.encode_answers(batch.answers)
-            first = self.option_scores(encoding.context, answer_vectors, batch.options)
-        if not (rerank and self.settings.reranker):
+            first = self.reply_scores(encoding, batch.replies)
+        if not (rerank and self.reranker):
             return [first]
-        assert batch.option_words is not None
         return [first, self.reranked(batch.dialogs, encoding, batch.option_words, first)]
 
     def reranked(
-        self, dialogs: Dialogs, encoding: Encoding, option_words: Array, first: jax.Array
+        self, dialogs: Dialogs, encoding: Encoding, option_words: Any, first: jax.Array
     ) -> jax.Array:
-        """The scores after both stages, from stage one's."""
-        _, chosen = jax.lax.top_k(first, min(self.settings.rerank_top, first.shape[-1]))
-        return merged_scores(first, chosen, self.rerank(dialogs, encoding, option_words, chosen))
+        """Returns the scores after both stages, given those of stage one."""
+        assert self.reranker is not None
+        _, chosen = jax.lax.top_k(first, min(self.reranker.rerank_top, first.shape[-1]))
+        words = jnp.take_along_axis(option_words, chosen[..., None], axis=2)
+        return merged_scores(first, chosen, self.rerank(dialogs, encoding, words))
 
     def generate(self, dialogs: Dialogs, *options: Any) -> tuple[Beams, jax.Array]:
         return self.search(dialogs, self.encode(dialogs), *options)
@@ -73,38 +69,31 @@ class Ranker(Network):
     def search(
         self, dialogs: Dialogs, encoding: Encoding, width: int, steps: int, rerank: bool
     ) -> tuple[Beams, jax.Array]:
-        """Answers [B, T, width] from beam search, and their scores from the last stage."""
-        beams = self.generator.generate(encoding, self.embeddings, width, steps)
-        if not rerank:
-            return beams, beams.log_probabilities
-        return beams, self.reranker(EncoderInputs(dialogs, self.embeddings), encoding, beams.words)
+        """Returns answers [B, T, width] from beam search, and their scores from the last stage."""
+        beams = self.stage_one.generate(encoding, self.embeddings, width, steps)
+        return beams, self.rerank(
+            dialogs, encoding, beams.words
+        ) if rerank else beams.log_probabilities
 
     def encode(self, dialogs: Dialogs, train: bool = False) -> Encoding:
-        encoding = self.encoder(EncoderInputs(dialogs, self.embeddings), train)
+        encoding = self.run_encoder(EncoderInputs(dialogs, self.embeddings), train)
         # In a dot product this equals dropout on the candidates, one mask for a round's N.
         return encoding._replace(context=self.drop(encoding.context, deterministic=not train))
 
     def attention(self, batch: Batch) -> Attention:
         return self.encode(batch.dialogs).attention
 
-    def encode_answers(self, answers: Answers) -> jax.Array:
-        return self.candidates(answers, self.embeddings)
+    def encode_answers(self, answers: Sentences | None) -> jax.Array:
+        return self.stage_one(answers, self.embeddings, self.encoder.context_size)
 
-    @nn.nowrap
-    def option_scores(self, context: jax.Array, vectors: jax.Array, options: Array) -> jax.Array:
-        return score_options(context / self.settings.temperature, vectors, options)
-
-    def reply_scores(self, encoding: Encoding, replies: Plan, train: bool = False) -> jax.Array:
-        return self.generator(encoding, replies, self.embeddings, train)
+    def reply_scores(
+        self, encoding: Encoding, replies: Sentences | None, train: bool = False
+    ) -> jax.Array:
+        return self.stage_one(encoding, replies, self.embeddings, train)
 
     def rerank(
-        self,
-        dialogs: Dialogs,
-        encoding: Encoding,
-        option_words: Array,
-        chosen: jax.Array,
-        train: bool = False,
+        self, dialogs: Dialogs, encoding: Encoding, words: jax.Array, train: bool = False
     ) -> jax.Array:
-        """Stage two's scores of the options `chosen` [B, T, top]."""
-        words = jnp.take_along_axis(option_words, chosen[..., None], axis=2)
+        """Returns stage two's scores of the answers `words` [B, T, top, L]."""
+        assert self.reranker is not None
         return self.reranker(EncoderInputs(dialogs, self.embeddings), encoding, words, train)

@@ -7,7 +7,7 @@ comes from a hash of the option's text and its round, so tied options rank as by
 import numpy as np
 
 from hast_jax.core import limits
-from hast_jax.tfds_builders.records import NONE
+from hast_jax.core.padding import NONE
 from hast_jax.tfds_builders.visdial_files import Dialog
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads a change over the higher bits.

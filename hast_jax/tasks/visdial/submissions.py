@@ -11,10 +11,19 @@ from typing import Any
 import numpy as np
 
 from hast_jax.core.console import say
-from hast_jax.errors import UserError
+from hast_jax.core.padding import NONE
+from hast_jax.core.tallies import Runs
+from hast_jax.errors import UserError, error_context
+from hast_jax.tasks.visdial.metrics import dialog_tallies
 from hast_jax.text.words import text_hashes
-from hast_jax.tfds_builders.records import NONE, located, numbers, records_of
-from hast_jax.tfds_builders.visdial_files import ROUND_KEYS, Dialog, DialogFile, find_round
+from hast_jax.tfds_builders.records import numbers, records_of
+from hast_jax.tfds_builders.visdial_files import (
+    ROUND_KEYS,
+    Dialog,
+    DialogFile,
+    find_round,
+    read_dialogs,
+)
 
 _DIGEST_KEY = "options_digest"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -37,7 +46,7 @@ def submission_records(
 
 
 def read_submission(path: Path, source: DialogFile) -> list[np.ndarray]:
-    """Each dialog's ranks [T, N]. Every round with options must have one permutation."""
+    """Returns each dialog's ranks [T, N]. Every round with options must have one permutation."""
     dialogs, records, digests = source.dialogs, records_of(path, ROUND_KEYS), {}
     if any(isinstance(record, dict) and _DIGEST_KEY in record for _, record in records):
         hashes = text_hashes(source.answers)
@@ -45,7 +54,7 @@ def read_submission(path: Path, source: DialogFile) -> list[np.ndarray]:
     by_image = {dialog.image_id: dialog for dialog in dialogs}
     ranks = {dialog.image_id: np.zeros_like(dialog.options) for dialog in dialogs}
     for place, record in records:
-        with located(place):
+        with error_context(place):
             dialog, index = find_round(record, by_image)
             name = f"image {dialog.image_id}, round {index + 1}"
             values, count = numbers(record, "ranks"), dialog.option_counts[index]
@@ -111,3 +120,17 @@ def _require_evident_fit(path: Path, dialogs: Sequence[Dialog], ranks: np.ndarra
             f'{path} has no "{_DIGEST_KEY}", and may be made for other lists of options than '
             "those that are built for these dialogs. Evaluate again, with --source_dir."
         )
+
+
+def dialog_runs(path: Path, dense: Path | None, paths: list[Path]) -> tuple[Runs, bool]:
+    """Returns the tallies of each rank file, and whether the dialogs are generated."""
+    source = read_dialogs(path, dense)
+    runs = []
+    for own in paths:
+        # The bootstrap draws by position, so the order must not be the file's.
+        pairs = zip(source.dialogs, read_submission(own, source), strict=True)
+        dialogs, ranks = zip(*sorted(pairs, key=lambda pair: pair[0].image_id), strict=True)
+        runs.append(dialog_tallies(dialogs, ranks))
+    if not runs[0]:
+        raise UserError(f"{path} has no true answers to compare by. Use a val file.")
+    return runs, source.generated

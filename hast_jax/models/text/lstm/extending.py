@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.models.text.lstm.cell import States, take_rows
+from hast_jax.core.padding import PAD
+from hast_jax.models.layers.arithmetic import take_rows
+from hast_jax.models.text.base import States
 from hast_jax.models.text.lstm.prefix_tree import chunk_width
-from hast_jax.text.tokenizer import PAD
 
 
 def extend_in_step(

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.text.lstm.plan import ROOT, Array, Plan, aligned, distinct_sentences
+from hast_jax.core.padding import PAD, Array, distinct_sentences
+from hast_jax.models.text.lstm.plan import ROOT, Plan, aligned
 from hast_jax.models.text.lstm.prefix_tree import opens_prefix
-from hast_jax.text.tokenizer import PAD
 
 
 class PrefixLevels(Plan):

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.text.lstm.plan import ROOT, Array, Plan, distinct_sentences, pad_rows
-from hast_jax.text.tokenizer import PAD
+from hast_jax.core.padding import PAD, Array, distinct_sentences, pad_rows
+from hast_jax.models.text.lstm.plan import ROOT, Plan
 
 
 class Chunks(NamedTuple):
@@ -119,7 +119,7 @@ def opens_prefix(columns: np.ndarray) -> np.ndarray:
 
 
 def _number_prefixes(sentences: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each sentence's nodes [S, L], and each node's token, parent and height. Node 0 is ROOT."""
+    """Returns each sentence's nodes [S, L], and each node's token, parent and height."""
     columns = np.ascontiguousarray(sentences.T)
     present, opens_node = columns != PAD, opens_prefix(columns)
     node = np.cumsum(opens_node, dtype=np.int32).reshape(columns.shape) * present

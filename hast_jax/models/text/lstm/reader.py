@@ -1,39 +1,45 @@
-"""The sentence encoder that questions, history rows and candidates share."""
+"""The LSTM that reads questions, history rows and candidates."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.models.layers.arithmetic import Dense, matmul
-from hast_jax.models.text.lstm.cell import LstmState, States, lstm_cell, take_rows
+from hast_jax.data.batch import Sentences
+from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+from hast_jax.models.text.base import Reader, ReaderState, Reading, States
+from hast_jax.models.text.lstm.cell import lstm_cell
 from hast_jax.models.text.lstm.extending import extend_in_chunks, extend_in_step
-from hast_jax.models.text.lstm.plan import Array, Plan, aligned
+from hast_jax.models.text.lstm.plan import aligned
 from hast_jax.models.text.lstm.prefix_levels import PrefixLevels
 from hast_jax.models.text.lstm.prefix_tree import PrefixTree
+from hast_jax.models.text.lstm.reading import LstmReading
 from hast_jax.models.text.lstm.sentence_table import SentenceTable
 from hast_jax.models.text.lstm.table_lstm import Weights, table_lstm
 from hast_jax.models.text.lstm.tree_lstm import tree_lstm
-from hast_jax.step_shape import is_wide
 
-Cell = Callable[[LstmState, jax.Array], LstmState]
+Cell = Callable[[ReaderState, jax.Array], ReaderState]
 
 
 def _open_forget_gate(key: jax.Array, shape: tuple[int], dtype: jnp.dtype) -> jax.Array:
     return jnp.repeat(jnp.array([0, 1, 0, 0], dtype), shape[0] // 4)
 
 
-class SentenceEncoder(nn.Module):
+class LstmReader(Reader):
     """A stacked LSTM over any kind of plan."""
 
+    arithmetic: Arithmetic
     hidden_size: int
     layers: int
     dropout: float = 0.0
 
     def setup(self) -> None:
         gates = 4 * self.hidden_size
-        self.input = [Dense(gates, bias_init=_open_forget_gate) for _ in range(self.layers)]
+        self.input = [
+            self.arithmetic.dense(gates, bias_init=_open_forget_gate) for _ in range(self.layers)
+        ]
         self.recurrent = [
             self.param(f"recurrent_{layer}", nn.initializers.xavier_uniform(), (gates // 4, gates))
             for layer in range(self.layers)
@@ -41,18 +47,28 @@ class SentenceEncoder(nn.Module):
         self.drop = nn.Dropout(self.dropout)
 
     def __call__(
-        self, plan: Plan, embeddings: jax.Array, train: bool = False, given: States | None = None
-    ) -> States:
-        """Each layer's state [rows, D] at every prefix; `plan.paths` says which row is which.
+        self,
+        sentences: Sentences,
+        embeddings: jax.Array,
+        train: bool = False,
+        given: States | None = None,
+    ) -> Reading:
+        """Replies need the states [B * T, D] that they continue from as `given`."""
+        plan: Any = getattr(sentences, "plan", sentences)
+        ways: dict[type, Callable[..., States]] = {
+            SentenceTable: self._over_table,
+            PrefixLevels: self._over_levels,
+            PrefixTree: self._over_tree,
+        }
+        states = ways[type(plan)](plan, embeddings, train, given)
+        return LstmReading(
+            states, plan, getattr(sentences, "positions", None), self.arithmetic.wide
+        )
 
-        A plan that was made with `starts` needs them as `given` [states, D].
-        """
-        if isinstance(plan, SentenceTable):
-            return self._over_table(plan, embeddings, train, given)
-        if isinstance(plan, PrefixLevels):
-            return self._over_levels(plan, embeddings, train, given)
-        assert isinstance(plan, PrefixTree)
-        return self._over_tree(plan, embeddings, train, given)
+    def over_vectors(self, vectors: jax.Array, train: bool = False) -> States:
+        blank = jax.tree.map(lambda row: jnp.repeat(row, len(vectors), axis=0), self._blank())
+        states = self._in_step(vectors.swapaxes(0, 1), blank, train)
+        return jax.tree.map(lambda part: part.swapaxes(0, 1), states)
 
     def _over_table(
         self, table: SentenceTable, embeddings: jax.Array, train: bool, given: States | None
@@ -70,7 +86,7 @@ class SentenceEncoder(nn.Module):
             kept = self.drop(jnp.ones(shape), deterministic=False)
         projected = self.input[0](self.drop(inputs, deterministic=not train))
         start = jax.tree.map(lambda *layers: jnp.stack(layers), *starts)
-        return table_lstm(projected, self._stacked_weights(), start, kept)
+        return table_lstm(self.arithmetic, projected, self._stacked_weights(), start, kept)
 
     def _stacked_weights(self) -> Weights:
         first, *upper = map(self._input_weights, range(self.layers))
@@ -93,7 +109,7 @@ class SentenceEncoder(nn.Module):
         for layer, state in enumerate(given or self._blank()):
             cell, by_level = self._cell(layer), []
             for words, parents in zip(inputs, levels.by_level(levels.parent), strict=True):
-                before = LstmState(*(take_rows(part, parents) for part in state))
+                before = ReaderState(*(take_rows(part, parents) for part in state))
                 state = cell(before, self.drop(words, deterministic=not train))
                 by_level.append(state)
             inputs = [state.hidden for state in by_level]
@@ -103,19 +119,21 @@ class SentenceEncoder(nn.Module):
     def _blank(self) -> States:
         """Returns the state [1, D] that sentences start from unless they are given one."""
         zeros = jnp.zeros((1, self.hidden_size), self.recurrent[0].dtype)
-        return (LstmState(zeros, zeros),) * self.layers
+        return (ReaderState(zeros, zeros),) * self.layers
 
     def _over_tree(
         self, tree: PrefixTree, embeddings: jax.Array, train: bool, given: States | None
     ) -> States:
         nothing = jnp.zeros((0, self.hidden_size))
-        given = given or (LstmState(nothing, nothing),) * self.layers
+        given = given or (ReaderState(nothing, nothing),) * self.layers
         inputs = take_rows(embeddings, tree.words)
         branches, leaves = tree.branches, tree.leaves
         states = []
         for project, kernel, start in zip(self.input, self.recurrent, given, strict=True):
             inputs = self.drop(inputs, deterministic=not train)
-            states.append(tree_lstm(project(inputs), kernel, start, branches, leaves))
+            states.append(
+                tree_lstm(self.arithmetic, project(inputs), kernel, start, branches, leaves)
+            )
             # Above the first layer a node's input is its own row of the layer below.
             inputs = states[-1].hidden
             rows = jnp.arange(1, len(inputs)).reshape(-1, branches.word.shape[1])
@@ -123,8 +141,7 @@ class SentenceEncoder(nn.Module):
             leaves = leaves._replace(word=rows[len(branches.word) :])
         return tuple(states)
 
-    def reader(self) -> Callable[[States, jax.Array], States]:
-        """A pure function from states [..., D] and an embedded word [..., E] to the next states."""
+    def stepper(self) -> Callable[[States, jax.Array], States]:
         cells = [self._cell(layer) for layer in range(self.layers)]
 
         def read(states: States, inputs: jax.Array) -> States:
@@ -142,42 +159,28 @@ class SentenceEncoder(nn.Module):
         zeros = jnp.zeros((spare, 4 * self.hidden_size))
         kernel = jnp.concatenate([self.recurrent[layer], project["kernel"], zeros])
 
-        def cell(state: LstmState, inputs: jax.Array) -> LstmState:
+        def cell(state: ReaderState, inputs: jax.Array) -> ReaderState:
             rows = jnp.broadcast_shapes(state.hidden.shape[:-1], inputs.shape[:-1])
             parts = state.hidden, inputs, jnp.zeros(spare)
             joined = [jnp.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
-            products = matmul(jnp.concatenate(joined, axis=-1), kernel)
+            products = self.arithmetic.matmul(jnp.concatenate(joined, axis=-1), kernel)
             return lstm_cell(products + project["bias"], state.memory)
 
         return cell
 
     def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        """`states` after reading `tokens` [..., L] too, for sentences chosen on the device.
-
-        The states are broadcast to [..., D].
-        """
         shape = *tokens.shape[:-1], self.hidden_size
         starts = jax.tree.map(
             lambda part: jnp.broadcast_to(part, shape).reshape(-1, shape[-1]), states
         )
         tokens = tokens.reshape(-1, tokens.shape[-1])
-        if is_wide():
+        if self.arithmetic.wide:
             ends = extend_in_step(self._in_step, starts, tokens, embeddings)
         else:
-            ends = extend_in_chunks(self.reader(), starts, tokens, embeddings)
+            ends = extend_in_chunks(self.stepper(), starts, tokens, embeddings)
         return jax.tree.map(lambda rows: rows.reshape(shape), ends)
 
 
 def _after_root(*rows: jax.Array) -> jax.Array:
     """Joins `rows` behind the row of the empty prefix."""
     return jnp.concatenate([jnp.zeros_like(rows[0][:1]), *rows])
-
-
-def states_after(states: States, paths: Array, words: jax.Array) -> States:
-    """The states of each sentence of `paths` [..., L] after its first `words` [...] words."""
-    rows = jnp.take_along_axis(paths, jnp.maximum(words - 1, 0)[..., None], axis=-1)[..., 0]
-    return jax.tree.map(lambda nodes: take_rows(nodes, rows), states)
-
-
-def last_states(states: States, plan: Plan) -> States:
-    return states_after(states, plan.paths, plan.lengths)

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.models.text.lstm.plan import ROOT, Array, Plan, aligned, distinct_sentences, pad_rows
-from hast_jax.text.tokenizer import PAD
+from hast_jax.core.padding import PAD, Array, distinct_sentences, pad_rows
+from hast_jax.models.text.lstm.plan import ROOT, Plan, aligned
 
 
 class TableSizes(NamedTuple):

@@ -4,18 +4,18 @@ Each layer is one word behind the layer below it, so that all layers advance in 
 A table of L words thus takes L + layers - 1 ticks.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.models.layers.arithmetic import as_operand, matmul
-from hast_jax.models.text.lstm.cell import LstmState, lstm_cell
-from hast_jax.step_shape import unrolled
+from hast_jax.models.layers.arithmetic import Arithmetic
+from hast_jax.models.text.base import ReaderState
+from hast_jax.models.text.lstm.cell import lstm_cell
 
 _TICKS_AT_ONCE = 7
-_by_layer = jax.vmap(matmul)
 
 
 class Weights(NamedTuple):
@@ -24,20 +24,27 @@ class Weights(NamedTuple):
 
 
 def table_lstm(
-    inputs: jax.Array, weights: Weights, start: LstmState, kept: jax.Array | None
-) -> tuple[LstmState, ...]:
+    arithmetic: Arithmetic,
+    inputs: jax.Array,
+    weights: Weights,
+    start: ReaderState,
+    kept: jax.Array | None,
+) -> tuple[ReaderState, ...]:
     """Returns each layer's state [L, S, D] after every word.
 
     Args:
+        arithmetic: how to compute.
         inputs: [L, S, 4D] the first layer's input products with its bias.
-        weights: those of all layers.
+        weights: the weights of all layers.
         start: [layers, S, D] the states before the first word.
         kept: [ticks, layers - 1, S, D] the factors of dropout between layers.
     """
     words, layers = len(inputs), len(weights.kernels)
-    ticks = _all_ticks(jnp.pad(inputs, [(0, layers - 1), (0, 0), (0, 0)]), weights, start, kept)
+    ticks = _all_ticks(
+        arithmetic, jnp.pad(inputs, [(0, layers - 1), (0, 0), (0, 0)]), weights, start, kept
+    )
     return tuple(
-        LstmState(*(part[layer : layer + words, layer] for part in ticks))
+        ReaderState(*(part[layer : layer + words, layer] for part in ticks))
         for layer in range(layers)
     )
 
@@ -51,60 +58,74 @@ def _rows(hidden: jax.Array, kept: jax.Array | None) -> jax.Array:
 
 
 def _advance(
-    products: jax.Array, before: LstmState, word: jax.Array, biases: jax.Array, tick: jax.Array
-) -> LstmState:
+    products: jax.Array, before: ReaderState, word: jax.Array, biases: jax.Array, tick: jax.Array
+) -> ReaderState:
     layer = jnp.arange(len(biases))[:, None, None]
     after = lstm_cell(products + jnp.where(layer == 0, word, biases[:, None]), before.memory)
     return jax.tree.map(lambda new, old: jnp.where(layer <= tick, new, old), after, before)
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _all_ticks(
-    inputs: jax.Array, weights: Weights, start: LstmState, kept: jax.Array | None
-) -> LstmState:
+    arithmetic: Arithmetic,
+    inputs: jax.Array,
+    weights: Weights,
+    start: ReaderState,
+    kept: jax.Array | None,
+) -> ReaderState:
     """Its gradient is written out, since autodiff would sum the kernels' tick by tick."""
-    return _forward(inputs, weights, start, kept)[0]
+    return _forward(arithmetic, inputs, weights, start, kept)[0]
 
 
 def _forward(
-    inputs: jax.Array, weights: Weights, start: LstmState, kept: jax.Array | None
-) -> tuple[LstmState, Any]:
-    weights = weights._replace(kernels=as_operand(weights.kernels))
+    arithmetic: Arithmetic,
+    inputs: jax.Array,
+    weights: Weights,
+    start: ReaderState,
+    kept: jax.Array | None,
+) -> tuple[ReaderState, Any]:
+    weights = weights._replace(kernels=arithmetic.as_operand(weights.kernels))
 
-    def go_on(before: LstmState, own: Any) -> tuple[LstmState, Any]:
+    def go_on(before: ReaderState, own: Any) -> tuple[ReaderState, Any]:
         word, kept, tick = own
-        products = _by_layer(_rows(before.hidden, kept), weights.kernels)
+        products = jax.vmap(arithmetic.matmul)(_rows(before.hidden, kept), weights.kernels)
         after = _advance(products, before, word, weights.biases, tick)
         return after, (after, products)
 
     by_tick = inputs, kept, jnp.arange(len(inputs))
-    _, (states, products) = lax.scan(go_on, start, by_tick, unroll=unrolled(_TICKS_AT_ONCE))
+    _, (states, products) = lax.scan(
+        go_on, start, by_tick, unroll=arithmetic.unrolled(_TICKS_AT_ONCE)
+    )
     return states, (by_tick, products, weights, start, states)
 
 
-def _backward(saved: Any, d_out: LstmState) -> tuple[jax.Array, Weights, LstmState, None]:
+def _backward(
+    arithmetic: Arithmetic, saved: Any, d_out: ReaderState
+) -> tuple[jax.Array, Weights, ReaderState, None]:
     by_tick, products, weights, start, states = saved
     befores = jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest[:-1]]), start, states)
 
-    def go_back(d_after: LstmState, own: Any) -> tuple[LstmState, jax.Array]:
+    def go_back(d_after: ReaderState, own: Any) -> tuple[ReaderState, jax.Array]:
         (word, kept, tick), products, before, d_state = own
         _, advance_vjp = jax.vjp(
             lambda sums, state: _advance(sums, state, word, weights.biases, tick), products, before
         )
         d_products, d_before = advance_vjp(jax.tree.map(jnp.add, d_after, d_state))
         _, rows_vjp = jax.vjp(lambda hidden: _rows(hidden, kept), before.hidden)
-        [d_hidden] = rows_vjp(_by_layer(d_products, weights.kernels.mT))
+        [d_hidden] = rows_vjp(jax.vmap(arithmetic.matmul)(d_products, weights.kernels.mT))
         return d_before._replace(hidden=d_before.hidden + d_hidden), d_products
 
     d_end, steps = jax.tree.map(jnp.zeros_like, start), (by_tick, products, befores, d_out)
     d_start, d_products = lax.scan(
-        go_back, d_end, steps, reverse=True, unroll=unrolled(_TICKS_AT_ONCE)
+        go_back, d_end, steps, reverse=True, unroll=arithmetic.unrolled(_TICKS_AT_ONCE)
     )
     rows, d_rows = (
         part.swapaxes(0, 1).reshape(part.shape[1], -1, part.shape[-1])
         for part in (jax.vmap(_rows)(befores.hidden, by_tick[1]), d_products)
     )
-    d_weights = Weights(_by_layer(rows.mT, d_rows), d_rows.sum(axis=1).at[0].set(0))
+    d_weights = Weights(
+        jax.vmap(arithmetic.matmul)(rows.mT, d_rows), d_rows.sum(axis=1).at[0].set(0)
+    )
     return d_products[:, 0], d_weights, d_start, None
 
 

@@ -8,29 +8,36 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.models.layers.arithmetic import matmul
-from hast_jax.models.text.lstm.cell import LstmState, lstm_cell, take_rows
-from hast_jax.models.text.lstm.plan import Array
+from hast_jax.core.padding import Array
+from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+from hast_jax.models.text.base import ReaderState
+from hast_jax.models.text.lstm.cell import lstm_cell
 from hast_jax.models.text.lstm.prefix_tree import Chunks
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def tree_lstm(
-    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
-) -> LstmState:
-    """The state [rows, D] of every node of a prefix tree.
+    arithmetic: Arithmetic,
+    inputs: jax.Array,
+    kernel: jax.Array,
+    given: ReaderState,
+    branches: Chunks,
+    leaves: Chunks,
+) -> ReaderState:
+    """Returns the state [rows, D] of every node of a prefix tree.
 
     The gradient is written out because autodiff cannot reverse a loop of variable length,
     and would sum the kernel's gradient chunk by chunk where one product does.
 
     Args:
+        arithmetic: how to compute.
         inputs: [words, 4D] input products with the bias, indexed by `Chunks.word`.
         kernel: [D, 4D] recurrent weights.
         given: [states, D] those that the tree continues from; usually none.
         branches: the nodes with children.
         leaves: the others.
     """
-    return _forward(inputs, kernel, given, branches, leaves)[0]
+    return _forward(arithmetic, inputs, kernel, given, branches, leaves)[0]
 
 
 class _Chunk(NamedTuple):
@@ -57,7 +64,7 @@ class _Table(NamedTuple):
         return gates, take_rows(self.memory, chunk.parent)
 
     def accumulate(self, chunk: _Chunk, d_gates: jax.Array, d_memory: jax.Array) -> _Table:
-        """The transpose of `cell_arguments`."""
+        """Applies the transpose of `cell_arguments`."""
         return _Table(
             self.inputs.at[chunk.word].add(d_gates),
             self.recurrent.at[chunk.parent].add(d_gates),
@@ -66,19 +73,24 @@ class _Table(NamedTuple):
 
 
 _Filled = tuple[_Table, jax.Array]
-_Saved = tuple[_Filled, jax.Array, LstmState, Chunks, Chunks]
+_Saved = tuple[_Filled, jax.Array, ReaderState, Chunks, Chunks]
 
 
 def _forward(
-    inputs: jax.Array, kernel: jax.Array, given: LstmState, branches: Chunks, leaves: Chunks
-) -> tuple[LstmState, _Saved]:
+    arithmetic: Arithmetic,
+    inputs: jax.Array,
+    kernel: jax.Array,
+    given: ReaderState,
+    branches: Chunks,
+    leaves: Chunks,
+) -> tuple[ReaderState, _Saved]:
     def visit(filled: _Filled, chunk: _Chunk, has_children: bool) -> _Filled:
         table, hidden = filled
         state = lstm_cell(*table.cell_arguments(chunk))
         table = table._replace(memory=chunk.write(table.memory, state.memory))
         if has_children:
             table = table._replace(
-                recurrent=chunk.write(table.recurrent, matmul(state.hidden, kernel))
+                recurrent=chunk.write(table.recurrent, arithmetic.matmul(state.hidden, kernel))
             )
         return table, chunk.write(hidden, state.hidden)
 
@@ -87,33 +99,38 @@ def _forward(
 
     first_leaf, first = 1 + branches.word.size, _first_computed(given, branches)
     hidden, memory = (table_of(first_leaf + leaves.word.size, part) for part in given)
-    filled = _Table(inputs, table_of(first_leaf, matmul(given.hidden, kernel)), memory), hidden
+    filled = (
+        _Table(inputs, table_of(first_leaf, arithmetic.matmul(given.hidden, kernel)), memory),
+        hidden,
+    )
     filled = _loop(functools.partial(visit, has_children=True), filled, branches, 1, first)
     filled = _loop(functools.partial(visit, has_children=False), filled, leaves, first_leaf)
     table, hidden = filled
-    return LstmState(hidden, table.memory), (filled, kernel, given, branches, leaves)
+    return ReaderState(hidden, table.memory), (filled, kernel, given, branches, leaves)
 
 
 def _backward(
-    saved: _Saved, d_out: LstmState
-) -> tuple[jax.Array, jax.Array, LstmState, None, None]:
+    arithmetic: Arithmetic, saved: _Saved, d_out: ReaderState
+) -> tuple[jax.Array, jax.Array, ReaderState, None, None]:
     (table, hidden), kernel, given, branches, leaves = saved
     first_leaf, width = len(table.recurrent), branches.word.shape[1]
 
-    def pull_back(d_table: _Table, chunk: _Chunk, d_state: LstmState) -> _Table:
+    def pull_back(d_table: _Table, chunk: _Chunk, d_state: ReaderState) -> _Table:
         _, cell_vjp = jax.vjp(lstm_cell, *table.cell_arguments(chunk))
         return d_table.accumulate(chunk, *cell_vjp(d_state))
 
     def visit_leaves(d_table: _Table, chunk: _Chunk) -> _Table:
         return pull_back(d_table, chunk, jax.tree.map(chunk.read, d_out))
 
-    def d_branches(d_table: _Table, chunk: _Chunk) -> LstmState:
-        return LstmState(
-            chunk.read(d_out.hidden) + matmul(chunk.read(d_table.recurrent), kernel.T),
+    def d_branches(d_table: _Table, chunk: _Chunk) -> ReaderState:
+        return ReaderState(
+            chunk.read(d_out.hidden) + arithmetic.matmul(chunk.read(d_table.recurrent), kernel.T),
             chunk.read(d_out.memory) + chunk.read(d_table.memory),
         )
 
-    def visit_branches(carry: tuple[_Table, LstmState], chunk: _Chunk) -> tuple[_Table, LstmState]:
+    def visit_branches(
+        carry: tuple[_Table, ReaderState], chunk: _Chunk
+    ) -> tuple[_Table, ReaderState]:
         # Reading a chunk ahead puts every read after the write; otherwise XLA copies the table.
         d_table = pull_back(carry[0], chunk, carry[1])
         return d_table, d_branches(d_table, chunk._replace(first_row=chunk.first_row - width))
@@ -125,13 +142,19 @@ def _backward(
     d_table, _ = _loop(visit_branches, carry, branches, 1, first, reverse=True)
     unused = jnp.zeros(len(given.hidden))
     d_given = d_branches(d_table, _Chunk(unused, unused, jnp.asarray(1)))
-    return d_table.inputs, matmul(hidden[:first_leaf].T, d_table.recurrent), d_given, None, None
+    return (
+        d_table.inputs,
+        arithmetic.matmul(hidden[:first_leaf].T, d_table.recurrent),
+        d_given,
+        None,
+        None,
+    )
 
 
 tree_lstm.defvjp(_forward, _backward)
 
 
-def _first_computed(given: LstmState, branches: Chunks) -> int:
+def _first_computed(given: ReaderState, branches: Chunks) -> int:
     return -(-len(given.hidden) // branches.word.shape[1])
 
 

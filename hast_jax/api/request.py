@@ -1,0 +1,74 @@
+"""What to run a trained model on, and where its results go."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hast_jax.core import hosts
+from hast_jax.core.files import local_path
+from hast_jax.core.keys import keys_of, narrow, one_of
+from hast_jax.core.storage import stored_path
+from hast_jax.data.split import Split
+from hast_jax.errors import UserError
+from hast_jax.evaluation.results_folder import ResultsFolder
+from hast_jax.runs.trained_run import DataChoice, TrainedRun
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """Holds the options that `evaluate` and `generate` share. Their flags have the same names."""
+
+    split: str = one_of("val", "train", "test")
+    withhold: str = one_of("", "history", "answers", "image")
+    phase: str = ""
+    checkpoint: str = one_of("best", "latest")
+    output: str = ""
+    source_dir: str = ""
+    data_dir: str = ""
+    features: str = ""
+    version: str = ""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Request:
+        for name in options.keys() - keys_of(cls).keys():
+            raise UserError(f"There is no option {name}. docs/api.md lists the options.")
+        return narrow(cls, {name: value for name, value in options.items() if value is not None})
+
+    @property
+    def data(self) -> DataChoice:
+        return DataChoice(self.source_dir, self.data_dir, self.features, self.version)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"split": self.split} | ({"withheld": self.withhold} if self.withhold else {})
+
+    def load(self, workdir: str | os.PathLike[str]) -> TrainedRun:
+        trained = TrainedRun.load(workdir, self.phase, self.checkpoint)
+        if self.withhold == "image" and not trained.record.features.width:
+            raise UserError("The run has data.features=none, so there is no image to withhold.")
+        return trained
+
+    def named_output(self, files: Sequence[str]) -> ResultsFolder | None:
+        """Checks `output`, if it is given. Only the lead host gets a folder."""
+        wanted = self.output and hosts.is_lead()
+        return ResultsFolder(stored_path(self.output), files) if wanted else None
+
+    def default_output(
+        self, trained: TrainedRun, split: Split, files: Sequence[str], *more: str
+    ) -> ResultsFolder | None:
+        """Evaluations of different things get different folders in the run."""
+        if not hosts.is_lead():
+            return None
+        own = split.origin.digest in (origin.digest for origin in trained.record.origins.values())
+        parts = [
+            self.split,
+            self.source_dir and local_path(self.source_dir).name,
+            split.origin.digest[:6] if self.data.names_files and not own else "",
+            self.phase,
+            "latest" * (self.checkpoint == "latest"),
+            self.withhold and f"without_{self.withhold}",
+            *more,
+        ]
+        folder = trained.path / "evaluation" / "_".join(filter(None, parts))
+        return ResultsFolder.in_run(folder, files)

@@ -1,0 +1,26 @@
+"""What fills the rows of an array that hold nothing."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import jax
+
+type Array = np.ndarray | jax.Array
+NONE = -1  # It stands in for an index: no answer, no option or no target.
+PAD = 0  # Every tokenizer ends its sentences in this id.
+
+
+def pad_rows(array: Array, rows: int, fill: int = 0) -> np.ndarray:
+    padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct rows of `tokens` [S, L], sorted, and each row's place among them."""
+    tokens = np.ascontiguousarray(tokens)
+    as_bytes = tokens.view(f"V{tokens.shape[1] * tokens.itemsize}").ravel()
+    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return tokens[first], inverse.astype(np.int32)

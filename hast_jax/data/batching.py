@@ -1,0 +1,68 @@
+"""From dialogs of a split to one device's batch: the steps that all tasks share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hast_jax.core.padding import NONE, PAD, pad_rows
+from hast_jax.data.batch import Batch, BatchLayout, Regions, Sentences
+from hast_jax.data.split import Split
+
+Indices = Sequence[int] | np.ndarray
+
+
+def make_batch(
+    split: Split, indices: Indices, size: int, layout: BatchLayout, rounds: int = 0
+) -> Batch:
+    """Batches the dialogs `indices`, padded to `size` dialogs and to `rounds` or the split's.
+
+    Without `layout.answers`, options index `split.answers`. Withholding the image masks every
+    region, and withholding the answers leaves the history its questions. Withholding the history
+    leaves a game its last pair; in VisDial it makes each round the first of a dialog of its own,
+    which sees the caption alone, so that the batch is [B * T, 1].
+    """
+    ids = pad_rows(np.asarray(indices, np.int32), size, fill=NONE)
+    regions = None
+    if split.images:
+        images = [] if layout.withhold == "image" else list(map(split.image, indices))
+        regions = padded_regions(images, (size, split.images.regions, split.images.width))
+    return split.batch(ids, regions, layout, rounds or split.rounds)
+
+
+def stacked(arrays: Sequence[np.ndarray], shape: tuple[int, ...], fill: float = NONE) -> np.ndarray:
+    """Returns an array of that shape, whose first rows hold `arrays` and whose rest is `fill`."""
+    rows = np.full(shape, fill, np.int32 if isinstance(fill, int) else np.float32)
+    for row, array in zip(rows, arrays, strict=False):
+        row[tuple(map(slice, array.shape))] = array
+    return rows
+
+
+def padded_regions(images: Sequence[np.ndarray], shape: tuple[int, int, int]) -> Regions:
+    features, mask = np.zeros(shape, np.float16), np.zeros(shape[:2], bool)
+    for row, image in enumerate(images):
+        features[row, : len(image)] = image
+        mask[row, : len(image)] = True
+    return Regions(features, mask)
+
+
+def joined_pairs(questions: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    return closed_up(np.concatenate([questions, answers], axis=-1))
+
+
+def closed_up(tokens: np.ndarray) -> np.ndarray:
+    """Moves every PAD to the end of its sentence."""
+    return np.take_along_axis(tokens, np.argsort(tokens == PAD, kind="stable"), axis=-1)
+
+
+def history_rows(captions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    dialogs, earlier_rounds, length = pairs.shape
+    rows = np.full((dialogs, 1 + earlier_rounds, max(captions.shape[-1], length)), PAD, np.int32)
+    rows[:, 0, : captions.shape[-1]] = captions
+    rows[:, 1:, :length] = pairs
+    return rows
+
+
+def pack_answers(words: np.ndarray, layout: BatchLayout, most: int = 0) -> Sentences:
+    """Packs answers [S, L], of which no batch has more than `most`, or than these."""
+    marked = layout.packer.tokenizer.add_start_end(words) if layout.answer_markers else words
+    return layout.packer.pack_answers(marked, most or len(words))

@@ -1,0 +1,52 @@
+"""What a sample's attention is drawn on: its photo and its boxes, where there are any."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hast_jax.data.split import Split
+from hast_jax.extraction.photos import PhotoFile
+from hast_jax.tasks.task import Task
+
+PHOTO_SIDE = 560
+
+Boxes = list[list[float]]  # left, top, right and bottom, from 0 to 1
+
+
+class Scene(NamedTuple):
+    photo: str  # a JPEG in base64, or nothing
+    aspect: float  # height over width
+    region_count: int
+    regions: Boxes
+    objects: Boxes
+    target: int | None
+
+
+def scene_of(task: Task, split: Split, dialog: Any, photos: Mapping[int, PhotoFile]) -> Scene:
+    encoded, size = "", np.zeros(0)
+    if dialog.image_id in photos:
+        photo = photos[dialog.image_id].read()
+        size = np.array(photo.size)
+        photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+        photo.save(content := io.BytesIO(), "JPEG", quality=85)
+        encoded = base64.b64encode(content.getvalue()).decode()
+
+    objects = task.object_boxes(dialog)
+    target = int(dialog.targets[-1]) if objects else None
+    regions, count = objects, len(objects)
+    if split.images:
+        image = split.images.image(dialog.image_id)
+        size = image.size if len(image.size) and image.size.all() else size
+        regions, count = _in_unit_square(image.boxes, size), len(image.features)
+    aspect = size[1] / size[0] if len(size) else 0.75
+    return Scene(encoded, float(aspect), count, regions, objects, target)
+
+
+def _in_unit_square(boxes: np.ndarray, size: np.ndarray) -> Boxes:
+    """Feature files give corners in pixels, or from 0 to 1."""
+    if boxes.max(initial=0) > 2:
+        boxes = boxes / np.tile(size if len(size) else boxes[:, 2:].max(axis=0).clip(1), 2)
+    return boxes.tolist()

@@ -1,0 +1,1 @@
+"""Run folders and exports: their files, checkpoints and migrations."""

@@ -1,0 +1,71 @@
+"""What the rest of the library asks of a task."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hast_jax.core.tallies import Tally
+from hast_jax.data.settings import DataSettings
+from hast_jax.data.split import Split
+from hast_jax.models.encoders.base import DialogEncoder
+from hast_jax.models.network import Network
+from hast_jax.models.part import Scorer
+from hast_jax.tasks.probes import Probe
+
+
+class Task:
+    """Ranks count from 1, and come as one array [T, N] for each dialog."""
+
+    data: type[DataSettings]
+    network: type[Network]
+    encoders: ClassVar[dict[str, type[DialogEncoder]]]
+    scorers: ClassVar[dict[str, type[Scorer]]]
+    metric: str  # It names the task's main metric.
+    why_no_chat = ""
+    question_types: ClassVar[dict[str, str]]  # The first pattern that matches gives the type.
+    wording: ClassVar[dict[str, str]]  # The report takes these phrases.
+
+    def conflicts(self, settings: Any) -> Iterable[str]:
+        """Yields the reasons why a config's `Settings` do not suit the task."""
+        return ()
+
+    def random_data(self, folder: Path, dialogs: int, words: int) -> str:
+        """Returns a `data` override for steps of the real size, and keeps any files in `folder`."""
+        return f"generated_dialogs={dialogs}"
+
+    def in_listed_order(self, split: Any, dialogs: Sequence[Any], ranks: np.ndarray) -> np.ndarray:
+        """Puts the ranks of the options that models see in the order of the dialogs' file."""
+        return ranks
+
+    def metrics(self, dialogs: Sequence[Any], ranks: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def tallies(self, true_ranks: Sequence[np.ndarray]) -> dict[str, Tally]:
+        """Returns the metrics that follow from the ranks of each dialog's true options."""
+        raise NotImplementedError
+
+    def left_out(self, split: Split) -> dict[str, Any]:
+        """Returns what the metrics say of the dialogs that are not among them."""
+        return {"left_out": split.left_out} if split.left_out else {}
+
+    def submissions(
+        self, split: Any, dialogs: Sequence[Any], stages: Sequence[Any]
+    ) -> dict[str, Any]:
+        """Returns the content of each result file by its name, from the ranks after each stage."""
+        raise NotImplementedError
+
+    def probes(
+        self, split: Split, dialog: Any, scores: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Probe]:
+        """Yields the dialog with changed histories. `scores` [T, N] are from the true one."""
+        raise NotImplementedError
+
+    def shown_round(self, split: Split, dialog: Any, t: int) -> tuple[int, list[str]]:
+        """Returns how many answers the model knows in round t, and the texts of its options."""
+        raise NotImplementedError
+
+    def object_boxes(self, dialog: Any) -> list[list[float]]:
+        """Returns the corners of each option from 0 to 1, if the options are in the picture."""
+        return []
