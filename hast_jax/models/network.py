@@ -1,11 +1,11 @@
 """What training and evaluation ask of a whole model. Each task has a subclass."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 
 from hast_jax.core.keys import wired
-from hast_jax.data.batch import Batch, BatchLayout, EncoderInputs
+from hast_jax.data.batch import BatchLayout, EncoderInputs
 from hast_jax.errors import UserError
 from hast_jax.models.encoders.base import DialogEncoder, Encoding
 from hast_jax.models.heads.reranker import Reranker
@@ -17,6 +17,7 @@ Params = dict[str, Any]
 class Network(Part):
     """Called with a batch, a network returns one array of scores for each ranking stage."""
 
+    forward: ClassVar[Any]  # It is the task's subclass of `Forward`, which loss terms read.
     encoder: DialogEncoder = wired()
     scorer: Scorer = wired()
     reranker: Reranker | None = None
@@ -48,8 +49,3 @@ class Network(Part):
     ) -> BatchLayout:
         """Returns what a batch must hold for the whole model."""
         return self.dialogs_layout(**options)
-
-    @nn.nowrap
-    def forward(self, params: Params, batch: Batch, keys: Any) -> Any:
-        """Runs a training batch, and returns the `Forward` that loss terms read."""
-        raise NotImplementedError

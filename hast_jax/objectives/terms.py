@@ -67,7 +67,7 @@ def round_losses(
     model: Network, params: Params, batch: Batch, keys: StepKeys, objective: Objective
 ) -> dict[str, jax.Array]:
     """Returns each round's `loss` [B, T], with what its terms log and each of several terms."""
-    forward: Forward = model.forward(params, batch, keys)
+    forward: Forward = model.forward(model, params, batch, keys)
     total, shape = jnp.zeros(()), forward.targets.shape
     for weight, term in objective:
         name, losses = type(term).__name__, term(forward)

@@ -5,11 +5,11 @@ from typing import Any
 
 from hast_jax.core.keys import assemble
 from hast_jax.errors import error_context
-from hast_jax.models.heads.reranker import Reranker
 from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.network import Network
 from hast_jax.objectives.optimizers import GroupedOptimizer
 from hast_jax.objectives.terms import Objective
+from hast_jax.recipes.registry import RERANKER
 from hast_jax.recipes.settings import Settings
 from hast_jax.text.tokenizer import Tokenizer
 
@@ -17,6 +17,7 @@ from hast_jax.text.tokenizer import Tokenizer
 def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:
     keys = settings.model
     text, encoder, scorer = itertools.starmap(settings.part, settings.part_names("model"))
+    reranker = settings.part("model.reranker", RERANKER)
     shared: dict[str, Any] = {"arithmetic": Arithmetic.of(keys.precision, keys.step_shape)}
     shared["text"] = assemble(text, keys, tokenizer=tokenizer, **shared)
     return assemble(
@@ -24,7 +25,7 @@ def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:
         keys,
         encoder=assemble(encoder, keys, **shared),
         scorer=assemble(scorer, keys, **shared),
-        reranker=assemble(Reranker, keys, **shared) if keys.reranker else None,
+        reranker=assemble(reranker, keys, **shared) if keys.reranker else None,
         **shared,
     )
 

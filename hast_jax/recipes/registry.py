@@ -5,6 +5,7 @@ from typing import Any
 
 from hast_jax.errors import UserError, error_context
 from hast_jax.models.encoders.base import DialogEncoder
+from hast_jax.models.heads.reranker import Reranker
 from hast_jax.models.part import Scorer
 from hast_jax.models.text.base import TextEncoder
 from hast_jax.models.text.lstm.encoder import LstmText
@@ -17,6 +18,7 @@ from hast_jax.tasks.visdial.losses import StageTwo
 from hast_jax.tasks.visdial.task import Visdial
 
 TASKS: dict[str, Task] = {"visdial": Visdial(), "guesswhat": Guesswhat()}
+RERANKER = "synergistic"  # The key model.reranker turns this part on.
 
 
 def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
@@ -25,6 +27,7 @@ def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
         "text": (TextEncoder, {"lstm": LstmText}),
         "encoder": (DialogEncoder, TASKS[dataset].encoders),
         "decoder": (Scorer, TASKS[dataset].scorers),
+        "reranker": (Reranker, {RERANKER: Reranker}),
         "losses": (LossTerm, {"stage_one": StageOne, "stage_two": StageTwo, "hast": Hast}),
         "optimizer": (Optimizer, {"adamw": AdamW}),
     }

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from hast_jax.core.keys import as_key_value, at_least, narrow, one_of, require_one_of, with_keys
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError, error_context
-from hast_jax.models.heads.reranker import Reranker
 from hast_jax.objectives.optimizers import AdamW
 from hast_jax.objectives.terms import Hast
 from hast_jax.recipes.own_code import is_own
@@ -150,8 +149,8 @@ def _always_in(section: str) -> list[type]:
     """Every config has the keys of these parts, so that one override can swap a part."""
     if section != "model":
         return [AdamW, Hast] if section == "hast" else [AdamW]
-    kinds = (shipped(key, dataset)[1] for dataset in TASKS for key in MODEL_PARTS)
-    return [*(part for parts in kinds for part in parts.values()), Reranker]
+    kinds = (shipped(key, dataset)[1] for dataset in TASKS for key in (*MODEL_PARTS, "reranker"))
+    return [part for parts in kinds for part in parts.values()]
 
 
 def _stored_keys(values: Mapping[str, Any]) -> type:

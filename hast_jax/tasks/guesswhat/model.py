@@ -12,9 +12,8 @@ from hast_jax.core.padding import NONE, Array
 from hast_jax.data.batch import Batch, EncoderInputs, Regions
 from hast_jax.models.encoders.base import Attention, Encoding
 from hast_jax.models.layers.arithmetic import exact_einsum
-from hast_jax.models.network import Network, Params
+from hast_jax.models.network import Network
 from hast_jax.models.part import Scorer
-from hast_jax.objectives.forward import Forward, StepKeys
 from hast_jax.tasks.guesswhat.data import Games
 from hast_jax.tasks.guesswhat.losses import GameForward
 from hast_jax.tfds_builders.guesswhat_files import CATEGORIES
@@ -45,6 +44,7 @@ class ObjectScorer(Scorer):
 
 
 class Guesser(Network):
+    forward = GameForward
     scorer: ObjectScorer = wired()
 
     def __call__(
@@ -71,7 +71,3 @@ class Guesser(Network):
         if dialogs.regions is None and attends:
             dialogs = dialogs._replace(regions=Regions(objects, batch.options[:, 0] != NONE))
         return EncoderInputs(dialogs, self.embeddings), objects
-
-    @nn.nowrap
-    def forward(self, params: Params, batch: Batch, keys: StepKeys) -> Forward:
-        return GameForward(self, params, batch, keys)

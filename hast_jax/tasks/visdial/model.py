@@ -11,12 +11,12 @@ from hast_jax.data.batch import Batch, BatchLayout, Dialogs, EncoderInputs, Sent
 from hast_jax.models.encoders.base import Attention, Encoding
 from hast_jax.models.heads.beam_search import Beams
 from hast_jax.models.heads.reranker import merged_scores
-from hast_jax.models.network import Network, Params
-from hast_jax.objectives.forward import Forward, StepKeys
+from hast_jax.models.network import Network
 from hast_jax.tasks.visdial.losses import DialogForward
 
 
 class Ranker(Network):
+    forward = DialogForward
     scorer: Any = wired()  # It is a CandidateScorer or a Generator.
 
     @property
@@ -33,10 +33,6 @@ class Ranker(Network):
         else:
             options |= {"true_replies": training, "replies": reranks or not training}
         return self.dialogs_layout(option_words=rollouts or reranks, **options)
-
-    @nn.nowrap
-    def forward(self, params: Params, batch: Batch, keys: StepKeys) -> Forward:
-        return DialogForward(self, params, batch, keys)
 
     def __call__(
         self, batch: Batch, answer_vectors: jax.Array | None = None, rerank: bool = True
