@@ -36,8 +36,8 @@ class Sums(Reading):
         ]
         return (ReaderState(jnp.tanh(total), total),)
 
-    def each_word(self, function=jnp.asarray):
-        return function(jnp.tanh(self.sums))
+    def each_word(self, function=jnp.asarray, rounds_first=False):
+        return function(jnp.tanh(self.sums.swapaxes(0, 1) if rounds_first else self.sums))
 
 
 class BagReader(Reader):

@@ -1,5 +1,6 @@
 """The History-Aware Co-Attention Network, an encoder that HAST can roll out."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -122,10 +123,11 @@ class Hacan(DialogEncoder):
         histories = [Memory(rows, keys, row_mask) for keys in self._keys("history", rows)]
 
         questions_read = self.question_reader(dialogs.questions, embeddings, train)
-        words, word_mask = questions_read.each_word(), jnp.asarray(dialogs.questions.mask)
-        word_keys = (questions_read.each_word(block.fca["question"].key) for block in self.copies)
-        by_dialog = [Memory(words, keys, word_mask) for keys in word_keys]
-        questions = jax.tree.map(lambda part: part.swapaxes(0, 1), by_dialog)
+        each_word = functools.partial(questions_read.each_word, rounds_first=True)
+        words, word_mask = each_word(), jnp.swapaxes(dialogs.questions.mask, 0, 1)
+        questions = [
+            Memory(words, each_word(block.fca["question"].key), word_mask) for block in self.copies
+        ]
         summaries = self.copies[0].fca["question"](questions[0])
         return Encoded(images, histories, questions, summaries), questions_read, history_read
 

@@ -33,8 +33,13 @@ class Reading:
     def last(self) -> States:
         return self.after(self.sentences.lengths)
 
-    def each_word(self, function: Callable[[jax.Array], jax.Array] = jnp.asarray) -> jax.Array:
-        """Returns `function` of the top layer's output at each word, as [..., L, width]."""
+    def each_word(
+        self, function: Callable[[jax.Array], jax.Array] = jnp.asarray, rounds_first: bool = False
+    ) -> jax.Array:
+        """Returns `function` of the top layer's output at each word, as [..., L, width].
+
+        `rounds_first` gives [T, B, L, width], and spares the copy that swapping those would take.
+        """
         raise NotImplementedError
 
     def pooled(self, logit: Callable[[jax.Array], jax.Array]) -> jax.Array:

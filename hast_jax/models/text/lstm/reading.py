@@ -30,8 +30,11 @@ class LstmReading(Reading):
         rows = jnp.take_along_axis(self._plan.paths, jnp.maximum(words - 1, 0)[..., None], axis=-1)
         return jax.tree.map(lambda nodes: take_rows(nodes, rows[..., 0]), self._states)
 
-    def each_word(self, function: Callable[[jax.Array], jax.Array] = jnp.asarray) -> jax.Array:
-        return take_rows(function(self._outputs), self._plan.paths)
+    def each_word(
+        self, function: Callable[[jax.Array], jax.Array] = jnp.asarray, rounds_first: bool = False
+    ) -> jax.Array:
+        paths = jnp.swapaxes(self._plan.paths, 0, 1) if rounds_first else self._plan.paths
+        return take_rows(function(self._outputs), paths)
 
     def pooled(self, logit: Callable[[jax.Array], jax.Array]) -> jax.Array:
         assert self._positions is not None, "Only what `pack_answers` packed can be pooled."
