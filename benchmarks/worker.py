@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 
-def serve(work: Callable[[], int], notes: Callable[[], dict[str, Any]] = dict) -> None:
+def serve(work: Callable[[], float], notes: Callable[[], dict[str, Any]] = dict) -> None:
     """Runs `work`, which returns the dialogs it did, once for each line of standard input."""
     for _ in sys.stdin:
         start = time.perf_counter()

@@ -22,11 +22,16 @@ def defaults() -> ConfigDict:
     )
 
 
-def with_variants(config: ConfigDict, variants: str, **small: Mapping[str, Any]) -> ConfigDict:
-    """Applies `small`, `dense` or `small,dense`. The keywords are the recipe's small schedule."""
+def variant_names(variants: str) -> set[str]:
     names = set(filter(None, variants.split(",")))
     for name in names - {"small", "dense"}:
         raise ValueError(f"its variants are small, dense and small,dense, not {name}")
+    return names
+
+
+def with_variants(config: ConfigDict, variants: str, **small: Mapping[str, Any]) -> ConfigDict:
+    """Applies `small`, `dense` or `small,dense`. The keywords are the recipe's small schedule."""
+    names = variant_names(variants)
     if "small" in names:
         config.model.update(hidden_size=128, mfb_size=256, dropout=0.2)
         config.supervised.update(epochs=6, learning_rate=3e-3, decay_every=4, decay_rate=0.3)

@@ -13,6 +13,9 @@ OPTIONS, PLAUSIBLE, POPULAR = 100, 50, 30
 # Similar questions are sought among this many rounds, which keeps the search linear.
 SEARCHED_ROUNDS = 10_000
 QUESTIONS_AT_ONCE = 1000
+# Chinese and Japanese have no blanks, so each of their characters counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_TERM = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 
 
 def candidate_lists(
@@ -69,7 +72,7 @@ def _most_similar(texts: Sequence[str], searched: np.ndarray) -> Iterator[np.nda
     """Returns for each text the places in `searched`, by falling cosine of TF-IDF vectors."""
     from scipy import sparse  # `score` starts without it.
 
-    pool = TokenizedPool.of((re.findall(r"\w+", text.lower()) or [""] for text in texts), {})
+    pool = TokenizedPool.of((_TERM.findall(text.lower()) or [""] for text in texts), {})
     counts = sparse.csr_array((np.ones(len(pool.tokens), np.float32), pool.tokens, pool.offsets))
     counts.sum_duplicates()
     holders = np.bincount(counts[searched].indices, minlength=counts.shape[1])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,16 @@ class Image(NamedTuple):
     features: np.ndarray  # [R, F] float16; no rows if the file holds nothing for the image
     boxes: np.ndarray  # [R, 4] as in the file, or [0, 4]
     size: np.ndarray  # width and height, or empty
+    classes: Sequence[str] = ()  # the name of each region's class, or none
+
+    def unit_boxes(self) -> np.ndarray:
+        """Returns the corners from 0 to 1. Feature files give them so, or in pixels."""
+        if self.boxes.max(initial=0) <= 2:
+            return self.boxes
+        known = len(self.size) and self.size.all()
+        return self.boxes / np.tile(
+            self.size if known else self.boxes[:, 2:].max(axis=0).clip(1), 2
+        )
 
 
 class FeatureKind(NamedTuple):
@@ -44,6 +54,7 @@ class FeatureFile:
     region_counts: np.ndarray  # at most, before zero rows are dropped
     width: int
     backbone: str
+    class_names: Sequence[str] = dataclasses.field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         require_sizes(len(self.image_ids), self.region_counts.max(), self.width)

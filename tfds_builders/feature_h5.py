@@ -49,7 +49,8 @@ class H5File(FeatureFile):
             named = (str(file.attrs.get(name, "")) for name in ("backbone", "weights"))
             ids = _whole_numbers(file[id_name][()].ravel())
             backbone = " ".join(named).strip()
-            return cls(path, ids, np.array(counts, int), width, backbone, channels_first)
+            layout = np.array(counts, int), width, backbone, channels_first
+            return cls(path, ids, *layout, class_names=_class_names(file, (count, regions)))
 
     def images(self, rows: slice) -> Iterator[Image]:
         with _opened(self.path) as file:
@@ -62,11 +63,23 @@ class H5File(FeatureFile):
             else:
                 real = features.any(axis=-1)
             boxes = file["boxes"][rows] if "boxes" in file else None
+            classes = file["classes"][rows] if self.class_names else None
             sides = [file[name][rows].ravel() for name in ("image_w", "image_h") if name in file]
             for row, image_id in enumerate(self.image_ids[rows].tolist()):
                 own_boxes = np.zeros((0, 4)) if boxes is None else boxes[row][real[row]]
                 size = [side[row] for side in sides] if len(sides) == 2 else []
-                yield make_image(image_id, features[row][real[row]], own_boxes, size)
+                image = make_image(image_id, features[row][real[row]], own_boxes, size)
+                if classes is not None and len(image.features):
+                    image = image._replace(classes=self._named(classes[row][real[row]], image_id))
+                yield image
+
+    def _named(self, classes: np.ndarray, image_id: int) -> list[str]:
+        if not np.isin(classes, range(len(self.class_names))).all():
+            raise UserError(
+                f'"classes" of image {image_id} must be places among the '
+                f'{len(self.class_names)} "class_names", counted from 0.'
+            )
+        return [self.class_names[own] for own in classes.astype(int)]
 
 
 def split_attribute(path: Path) -> str:
@@ -112,6 +125,22 @@ def _channels_first(file: h5py.File) -> bool:
             "for the former, or to False for the latter."
         )
     return False
+
+
+def _class_names(file: h5py.File, shape: tuple[int, int]) -> list[str]:
+    """Numbers without names would tell a text model nothing, so both must be there."""
+    if "classes" not in file or "class_names" not in file:
+        return []
+    if _dataset(file, "classes").shape != shape:
+        raise UserError(f'"classes" is {file["classes"].shape}, for {shape[1]} regions.')
+    names = file["class_names"]
+    if (
+        not isinstance(names, h5py.Dataset)
+        or names.ndim != 1
+        or not h5py.check_string_dtype(names.dtype)
+    ):
+        raise UserError('"class_names" must be a list of texts.')
+    return names.asstr("utf-8", "replace")[()].tolist()
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:

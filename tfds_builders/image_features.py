@@ -16,7 +16,8 @@ from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
 from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
 from hast_jax.tfds_builders.feature_h5 import H5File
 from hast_jax.tfds_builders.feature_tsv import TsvFile
-from hast_jax.tfds_builders.origins import remembered
+from hast_jax.tfds_builders.origins import Origin, remembered
+from hast_jax.tfds_builders.region_classes import RegionClasses
 from hast_jax.tfds_builders.source_folder import feature_paths, is_tsv, split_label
 
 # TFDS holds a whole shard in memory while it writes.
@@ -95,6 +96,37 @@ class ImageFeatures(SourceBuilder):
         metadata = Path(self.data_dir, "metadata.npz")
         return np.array(remembered(feature_fingerprints, metadata, cache_folder()), np.uint64)
 
+    def region_counts(self, image_ids: np.ndarray) -> np.ndarray:
+        return self.metadata["region_counts"][[self.row_of[own] for own in image_ids.tolist()]]
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(len(self.image(next(iter(self.row_of))).boxes))
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self._classes.names)
+
+    def classes(self, image_id: int) -> list[str]:
+        """Returns the name of each region's class, or no names."""
+        return self._classes.of(self.row_of[image_id])
+
+    @functools.cached_property
+    def _classes(self) -> RegionClasses:
+        if "classes" in self.metadata:
+            return RegionClasses(self.metadata["class_names"], self.metadata["classes"])
+        # Release 0.1.0 prepared none, so they come from the source files while those are there.
+        paths, root = self.origin.paths, Path(self.data_dir_root)
+        there = all(path.is_file() and not is_tsv(path) for path in paths)
+        same = there and Origin.of(paths, root).digest == self.origin.digest
+        files = open_features(paths, root) if same else []
+        classes = RegionClasses.blank(files, len(self.metadata["image_ids"]))
+        if classes.names:
+            images = (own for file, part in _shards(files) for own in file.images(part))
+            for row, image in enumerate(images):
+                classes.enter(row, image.classes)
+        return classes
+
     def image(self, image_id: int) -> Image:
         record = self.record(self.row_of[image_id])
         features, boxes = record["features"].reshape(-1, self.width), record["boxes"].reshape(-1, 4)
@@ -110,6 +142,8 @@ class ImageFeatures(SourceBuilder):
             image_ids=image_ids, region_counts=region_counts, fingerprints=fingerprints
         )
         self.metadata.update(width=files[0].width, backbone=files[0].backbone)
+        classes = RegionClasses.blank(files, len(image_ids))
+        self.metadata.update(class_names=classes.names, classes=classes.table)
         rows = iter(progress(range(len(image_ids)), desc="converting features", unit="image"))
 
         def shard(file: FeatureFile, part: slice) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -117,16 +151,17 @@ class ImageFeatures(SourceBuilder):
                 row = next(rows)
                 region_counts[row] = len(image.features)
                 fingerprints[row] = _fingerprint(image.features)
-                yield image.image_id, flattened(image._asdict())
+                classes.enter(row, image.classes)
+                yield image.image_id, flattened({key: getattr(image, key) for key in self.FEATURES})
 
-        shards = []
-        for file in files:
-            step = max(
-                NUMBERS_PER_SHARD // (int(file.region_counts.max(initial=1)) * file.width), 1
-            )
-            for start in range(0, len(file.image_ids), step):
-                shards.append(functools.partial(shard, file, slice(start, start + step)))
-        return {self.SPLIT: shards}
+        return {self.SPLIT: [functools.partial(shard, *own) for own in _shards(files)]}
+
+
+def _shards(files: Sequence[FeatureFile]) -> Iterator[tuple[FeatureFile, slice]]:
+    for file in files:
+        step = max(NUMBERS_PER_SHARD // (int(file.region_counts.max(initial=1)) * file.width), 1)
+        for start in range(0, len(file.image_ids), step):
+            yield file, slice(start, start + step)
 
 
 def _fingerprint(features: np.ndarray) -> int:

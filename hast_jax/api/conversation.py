@@ -45,7 +45,7 @@ class Conversation:
         if image:
             count, width = image.features.shape
             shape = 1, count + -count % REGIONS_STEP, width
-            self._regions = padded_regions([image.features], shape)
+            self._regions = padded_regions([image], shape, model.rounds.layout)
 
     def ask(self, question: str, top: int = 5) -> list[Answer]:
         """Returns the best answers. The first joins the history."""

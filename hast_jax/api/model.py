@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,12 +45,17 @@ class Model:
         image: Any = None,
         *,
         features: Any = None,
+        boxes: Any = None,
+        classes: Sequence[str] | None = None,
         image_id: int | None = None,
         split: str = "",
         caption: str | None = None,
         history: Iterable[tuple[str, str]] = (),
     ) -> Conversation:
-        """Starts one about a photo, an array of regions x width, or a prepared dialog's image."""
+        """Starts one about a photo, an array of regions x width, or a prepared dialog's image.
+
+        `boxes` and `classes` go with `features`, and give each region's corners and class name.
+        """
         given = sum(source is not None for source in (image, features, image_id))
         if given > 1 or (not given and self.run.record.features.width):
             raise UserError("A conversation needs one of an image, features and an image id.")
@@ -58,7 +63,7 @@ class Model:
         if image is not None:
             picture = self._pictures.of_photo(image)
         elif features is not None:
-            picture = self._pictures.of_features(features)
+            picture = self._pictures.of_features(features, boxes, classes)
         elif image_id is not None:
             picture, own_caption = self._pictures.of_id(int(image_id), split)
         return Conversation(self, picture, own_caption if caption is None else caption, history)

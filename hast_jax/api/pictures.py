@@ -1,12 +1,15 @@
 """The regions that a conversation is about: from a photo, an image id or an array."""
 
 import functools
+import itertools
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hast_jax.core.files import local_path
+from hast_jax.data.split import BOXES, CLASS_NAMES
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
 from hast_jax.tfds_builders.feature_files import FeatureKind, Image, make_image, require_sizes
@@ -20,7 +23,7 @@ class Pictures:
         self._trained, self._weights, self._kind = trained, weights, trained.record.features
         self._split = functools.cache(lambda name: trained.split(name, data))
 
-    def of_features(self, features: Any) -> Image:
+    def of_features(self, features: Any, boxes: Any, classes: Sequence[str] | None) -> Image:
         self._require_sight()
         regions = np.atleast_2d(np.asarray(features, np.float32))
         if regions.ndim != 2 or not regions.any():
@@ -29,7 +32,20 @@ class Pictures:
         FeatureKind(regions.shape[1]).require(
             FeatureKind(self._kind.width), "the array", "the run's"
         )
-        return make_image(0, regions[regions.any(axis=1)], np.zeros((0, 4)), [])
+        corners = np.zeros((0, 4)) if boxes is None else np.asarray(boxes, np.float32)
+        if boxes is not None and (
+            corners.shape != (len(regions), 4) or not np.isfinite(corners).all()
+        ):
+            raise UserError(f"The boxes must be {len(regions)} x 4 numbers, not {corners.shape}.")
+        if classes is not None and (isinstance(classes, str) or len(classes) != len(regions)):
+            raise UserError(f"The classes must be a list of {len(regions)} names.")
+        record, real = self._trained.record, regions.any(axis=1)
+        given = [BOXES] * (boxes is not None) + [CLASS_NAMES] * (classes is not None)
+        record.require_details(given, "the features without boxes= and classes=")
+        image = make_image(0, regions[real], corners[real[: len(corners)]], [])
+        if classes is None or CLASS_NAMES not in record.region_details:
+            return image
+        return image._replace(classes=list(map(str, itertools.compress(classes, real))))
 
     def of_photo(self, photo: Any) -> Image:
         """`photo` is a file or a Pillow image."""
@@ -39,6 +55,7 @@ class Pictures:
                 f"{self._trained.path} was trained on features that `extract` did not make, so "
                 "it cannot make the like from a photo. Give the image id of a prepared image."
             )
+        self._trained.record.require_details([BOXES], f"the features of {self._kind.backbone}")
         from hast_jax.extraction.photos import read_photo
 
         if isinstance(photo, str | os.PathLike):
@@ -54,8 +71,8 @@ class Pictures:
             except MissingFileError as error:
                 absent.append(error)
                 continue
-            for index in np.flatnonzero(found.image_ids == image_id):
-                return found.images and found.images.image(image_id), found.caption_text(int(index))
+            for index in np.flatnonzero(found.image_ids == image_id).tolist():
+                return found.images and found.picture(index), found.caption_text(index)
         if len(absent) == len(names):
             raise absent[0]
         raise UserError(f"Image {image_id} has no dialog in the run's data ({', '.join(names)}).")

@@ -18,6 +18,7 @@ from hast_jax.tasks.visdial.batching import pack_replies, visdial_dialogs
 
 ROUNDS_AT_FIRST = 32  # A longer conversation doubles this, and compiles again.
 ANSWERS_AT_ONCE = 128
+TOKENS_AT_FIRST = 256  # A transformer's trunk grows by this many, and then compiles again.
 
 
 class Round(NamedTuple):
@@ -30,7 +31,8 @@ class RoundRunner:
         self._model, self._reranks = trained.model, trained.reranks
         self._params = jax.device_put(trained.params)
         layout, packer = trained.model.layout(training=False), trained.model.text.for_one_dialog()
-        self._layout = dataclasses.replace(layout, packer=packer)
+        trunk = layout.trunk and layout.trunk._replace(step=TOKENS_AT_FIRST)
+        self.layout = dataclasses.replace(layout, packer=packer, trunk=trunk)
         self._classes: dict[Any, SizeClasses[list[Any]]] = {}
         self._compiled = functools.cache(self._compile)
 
@@ -44,7 +46,10 @@ class RoundRunner:
         """Encodes the last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
         rounds = max(ROUNDS_AT_FIRST, 1 << (len(questions) - 1).bit_length())
         words = caption[None], pad_rows(questions, rounds)[None], pad_rows(answers, rounds)[None]
-        dialogs = self._packed(_text_only, *words)._replace(regions=regions)
+        if self.layout.trunk:
+            dialogs = visdial_dialogs(regions, *words, self.layout)
+        else:
+            dialogs = self._packed(_text_only, *words)._replace(regions=regions)
         encoding = self._run(_encode_round, dialogs, np.int32(len(questions) - 1))
         alone = self._packed(_text_only, words[0], questions[None, -1:], words[2][:, :1])
         return Round(encoding, alone)
@@ -85,6 +90,8 @@ class RoundRunner:
 
     def _packed(self, pack: Callable[..., Any], *words: np.ndarray) -> Any:
         """Packs with room for sentences that are as long as allowed and share no word."""
+        if self.layout.trunk:  # That packer keeps the padding of what it is given.
+            return pack(*words, self.layout)
         key = pack, *(part.shape for part in words)
         if key not in self._classes:
             starts = np.cumsum([0, *(part.size for part in words)]) + 10
@@ -92,8 +99,8 @@ class RoundRunner:
                 np.arange(start, start + part.size, dtype=np.int32).reshape(part.shape)
                 for start, part in zip(starts, words, strict=False)
             )
-            self._classes[key] = SizeClasses([sizes_of(pack(*worst, self._layout))])
-        packed, classes = pack(*words, self._layout), self._classes[key]
+            self._classes[key] = SizeClasses([sizes_of(pack(*worst, self.layout))])
+        packed, classes = pack(*words, self.layout), self._classes[key]
         return padded_to(packed, classes.sizes(classes.number([sizes_of(packed)])))
 
     def _run(self, method: Any, *arguments: Any) -> Any:
@@ -115,6 +122,6 @@ def _in_blocks(rows: np.ndarray, fill: Any = 0) -> np.ndarray:
 
 def _encode_round(model: Any, dialogs: Dialogs, index: jax.Array) -> Encoding:
     encoding = model.encode(dialogs)
-    by_round = encoding._replace(regions=None, region_mask=None)
-    own = jax.tree.map(lambda part: part[:, index, None], by_round)
-    return own._replace(regions=encoding.regions, region_mask=encoding.region_mask)
+    whole = {name: getattr(encoding, name) for name in ("regions", "region_mask", "past")}
+    by_round = encoding._replace(**dict.fromkeys(whole))
+    return jax.tree.map(lambda part: part[:, index, None], by_round)._replace(**whole)

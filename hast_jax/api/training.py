@@ -11,6 +11,7 @@ from hast_jax.core import hosts
 from hast_jax.core.console import say
 from hast_jax.core.storage import locked
 from hast_jax.data.split import Split
+from hast_jax.data.trunk_lengths import rounds_past_positions
 from hast_jax.errors import error_context
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
 from hast_jax.evaluation.predictor import Predictor
@@ -80,14 +81,20 @@ def _train(settings: Settings, run: RunFolder) -> dict[str, Any]:
 
 def _announce(record: RunRecord, train: Split, val: Split, params: Params) -> None:
     weights = sum(leaf.size for leaf in jax.tree.leaves(params))
+    details = "".join(f", with {own}" for own in record.region_details)
     say(
         f"{len(train):,} train and {len(val):,} val dialogs, {len(record.tokenizer):,} words, "
-        f"features {record.features}, {weights:,} weights, "
+        f"features {record.features}{details}, {weights:,} weights, "
         f"{jax.device_count()} x {jax.default_backend()}."
     )
     for name, split in (("train", train), ("val", val)):
         if counts := [f"{count:,} {reason}" for reason, count in split.left_out.items()]:
             say(f"Left out of {name}: {', '.join(counts)}.")
         split.mention_unknown_words(name)
+        if rounds := rounds_past_positions(split):
+            say(
+                f"{rounds:,} rounds of {name} lie past the model's positions, "
+                "and lose the oldest rounds of their history."
+            )
     if shared := count_shared(val.image_fingerprints(), record.seen.trained_images):
         say(shared_images_note(shared, "val", bool(val.images)))

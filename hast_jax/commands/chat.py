@@ -53,7 +53,7 @@ def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
     tokenizer = model.run.record.tokenizer
     if unknown := [word[:40] for word in words if tokenizer.ids([word]) == tokenizer.unknown]:
         say(f"Unknown words: {', '.join(dict.fromkeys(unknown))}")
-    if words[-1] != "?":
+    if len(tokenizer.split(question, "questions")) > len(words):
         say(f"Only the first {len(words)} words are read.")
     answers = talk.ask(question, top)
     write_output(f"Q{len(talk.history)}: {question}\n")

@@ -17,6 +17,7 @@ from hast_jax.data.preparation import PreparedSplit
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import MissingFileError
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
+from hast_jax.recipes.assembly import published_tokenizer
 from hast_jax.recipes.loading import load_settings
 
 
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         found = find_splits(data, arguments.split, known)
     else:
         found = _splits_at_hand(data, known)
-    report = check_data(found, data, settings.model.embedding_size)
+    report = check_data(found, data, settings.model.embedding_size, published_tokenizer(settings))
     for name, figures in report.items():
         say(f"{name}: {', '.join(f'{k} {json.dumps(v)}' for k, v in figures.items())}")
     if arguments.check_only:

@@ -19,12 +19,14 @@ RECIPES = (
     *("hacan_hast", "hacan_synergistic", "hciae_hast", "late_fusion"),
     *("synergistic", "synergistic_generative", "guesswhat_hacan_hast", "guesswhat_hred_hast"),
     "guesswhat_hred_hast model.encoder=lstm",
+    "transformer hast.epochs=1",
 )
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    for name in set(arguments.recipe) - set(RECIPES):
-        known = ", ".join(recipe for recipe in RECIPES if recipe.isidentifier())
+    names = dict.fromkeys(recipe.split()[0] for recipe in RECIPES)
+    for name in set(arguments.recipe) - set(names):
+        known = ", ".join(names)
         raise UserError(f"--recipe must be one of {known}, not {name}.")
     chosen = [own for own in RECIPES if not arguments.recipe or own.split()[0] in arguments.recipe]
     if "cpu" not in (platforms := jax.config.values["jax_platforms"] or "cpu"):

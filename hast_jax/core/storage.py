@@ -3,17 +3,20 @@
 import contextlib
 import fcntl
 import glob
+import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import fsspec.config
+import numpy as np
 from etils import epath
 
-from hast_jax.core.files import atomically, in_bucket, local_path
+from hast_jax.core.console import say
+from hast_jax.core.files import atomically, in_bucket, local_path, write_bytes
 from hast_jax.errors import UserError
 
 
@@ -35,6 +38,23 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hast_jax"
 
 
+def cached_array(kind: str, digest: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Returns `compute()`, which runs only if the cache has no array of that kind and digest."""
+    path = cache_folder() / kind / f"{digest}.npy"
+    if path.exists():
+        try:
+            with path.open("rb") as file:
+                return np.load(file)
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{path} is damaged ({error}). Delete it.") from error
+    np.save(saved := io.BytesIO(), array := compute())
+    try:
+        write_bytes(path, saved.getvalue())
+    except (UserError, OSError) as error:
+        say(f"They will be encoded again next time. {error}")
+    return array
+
+
 def copy_files(source: Any, target: Any, last: str) -> None:
     """Copies a flat folder. The file `last` appears only once all the others are whole."""
     for name in sorted((path.name for path in source.iterdir()), key=last.__eq__):
@@ -42,7 +62,7 @@ def copy_files(source: Any, target: Any, last: str) -> None:
 
 
 def copy_file(source: Any, target: Any) -> None:
-    """Copies a file to or from a bucket."""
+    """Copies a file. Either side may lie in a bucket."""
     target.parent.mkdir(parents=True, exist_ok=True)
     # A bucket shows no object before its upload ends.
     whole = contextlib.nullcontext(target) if in_bucket(target) else atomically(Path(target))

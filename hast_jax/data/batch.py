@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.core.padding import PAD, Array
+from hast_jax.data.trunk import Trunk, TrunkShape
 from hast_jax.text.tokenizer import Tokenizer
 
 
@@ -49,6 +50,9 @@ class Packer:
         """Packs a text for each round t, which joins `rows` [B, T, L] 0 to t and no later one."""
         raise NotImplementedError
 
+    def expect_answers(self, words: np.ndarray) -> None:
+        """Hears of a pool [S, L] before `pack_answers` gets parts of it, perhaps in a worker."""
+
     def pack_answers(self, words: np.ndarray, most: int) -> Sentences:
         """Packs distinct answers [S, L], of which no batch has more than `most`."""
         raise NotImplementedError
@@ -64,6 +68,7 @@ class BatchLayout:
 
     packer: Packer
     transcript: bool = False
+    trunk: TrunkShape | None = None
     option_words: bool = False
     answers: bool = False
     answer_markers: bool = False  # The start and end ids go around each of `answers`.
@@ -76,6 +81,9 @@ class BatchLayout:
 class Regions(NamedTuple):
     features: Array  # [B, R, F]
     mask: Array  # [B, R]
+    # Only a batch with a trunk has these two.
+    boxes: Array | None = None  # [B, R, 4] corners from 0 to 1, or zeros where there are none
+    class_words: Array | None = None  # [B, L] the classes as text, or blank
 
 
 class Dialogs(NamedTuple):
@@ -88,14 +96,14 @@ class Dialogs(NamedTuple):
     questions: Sentences  # [B, T, L]
     history: Sentences  # [B, T, L]: the caption, then each earlier question with its answer
     round_mask: Array  # [B, T]
-    transcript: Sentences | None = (
-        None  # [B, T, L]: rows 0 to t as one text, an end id after each pair
-    )
+    # [B, T, L]: rows 0 to t as one text, with an end id after each pair
+    transcript: Sentences | None = None
+    trunk: Trunk | None = None
 
 
 class EncoderInputs(NamedTuple):
     dialogs: Dialogs
-    embeddings: jax.Array  # [V, E]
+    embeddings: Any  # [V, E], or whatever other weights the text encoder shares among the parts
 
 
 class Batch(NamedTuple):

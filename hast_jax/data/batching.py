@@ -1,12 +1,14 @@
 """From dialogs of a split to one device's batch: the steps that all tasks share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from hast_jax.core.padding import NONE, PAD, pad_rows
 from hast_jax.data.batch import Batch, BatchLayout, Regions, Sentences
 from hast_jax.data.split import Split
+from hast_jax.data.trunk import Role, Trunk, build_trunk
+from hast_jax.tfds_builders.feature_files import Image
 
 Indices = Sequence[int] | np.ndarray
 
@@ -24,12 +26,12 @@ def make_batch(
     ids = pad_rows(np.asarray(indices, np.int32), size, fill=NONE)
     regions = None
     if split.images:
-        images = [] if layout.withhold == "image" else list(map(split.image, indices))
-        regions = padded_regions(images, (size, split.images.regions, split.images.width))
+        images = [] if layout.withhold == "image" else list(map(split.picture, indices))
+        regions = padded_regions(images, (size, split.images.regions, split.images.width), layout)
     return split.batch(ids, regions, layout, rounds or split.rounds)
 
 
-def stacked(arrays: Sequence[np.ndarray], shape: tuple[int, ...], fill: float = NONE) -> np.ndarray:
+def stacked(arrays: Iterable[np.ndarray], shape: tuple[int, ...], fill: float = NONE) -> np.ndarray:
     """Returns an array of that shape, whose first rows hold `arrays` and whose rest is `fill`."""
     rows = np.full(shape, fill, np.int32 if isinstance(fill, int) else np.float32)
     for row, array in zip(rows, arrays, strict=False):
@@ -37,12 +39,35 @@ def stacked(arrays: Sequence[np.ndarray], shape: tuple[int, ...], fill: float = 
     return rows
 
 
-def padded_regions(images: Sequence[np.ndarray], shape: tuple[int, int, int]) -> Regions:
+def padded_regions(
+    images: Sequence[Image], shape: tuple[int, int, int], layout: BatchLayout
+) -> Regions:
     features, mask = np.zeros(shape, np.float16), np.zeros(shape[:2], bool)
     for row, image in enumerate(images):
-        features[row, : len(image)] = image
-        mask[row, : len(image)] = True
-    return Regions(features, mask)
+        features[row, : len(image.features)] = image.features
+        mask[row, : len(image.features)] = True
+    if not layout.trunk:
+        return Regions(features, mask)
+    boxes = stacked([image.unit_boxes() for image in images], (*shape[:2], 4), fill=0.0)
+    words = layout.trunk.class_words(image.classes for image in images)
+    return Regions(
+        features, mask, boxes, stacked(words, (len(mask), layout.trunk.names_length), PAD)
+    )
+
+
+def trunk_of(
+    regions: Regions | None,
+    captions: np.ndarray,
+    questions: np.ndarray,
+    answers: np.ndarray,
+    layout: BatchLayout,
+    read: Role,
+) -> Trunk | None:
+    if not layout.trunk:
+        return None
+    counts = np.sum(regions.mask, axis=1) if regions else np.zeros(len(captions), int)
+    names = np.asarray(regions.class_words) if regions else captions[:, :0]
+    return build_trunk(layout.trunk, counts, names, captions, questions, answers, read)
 
 
 def joined_pairs(questions: np.ndarray, answers: np.ndarray) -> np.ndarray:

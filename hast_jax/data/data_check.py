@@ -13,22 +13,28 @@ from hast_jax.data.glove import read_glove
 from hast_jax.data.preparation import feature_bytes, training_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import training_tokenizer
-from hast_jax.text.tokenizer import SPECIAL_WORDS
+from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 from hast_jax.tfds_builders.base import working_folder
 
 LISTED_IDS = 20
 
 
 def check_data(
-    found: Mapping[str, FoundSplit], data: DataSettings, embedding_size: int
+    found: Mapping[str, FoundSplit],
+    data: DataSettings,
+    embedding_size: int,
+    published: Tokenizer | None = None,
 ) -> dict[str, Any]:
-    report: dict[str, Any] = {name: _check_split(split, data) for name, split in found.items()}
-    if training_names(data)[0] in found:
-        tokenizer = training_tokenizer(found, data)
-        words = len(tokenizer) - len(SPECIAL_WORDS)
+    """Counts in the tokens of a `published` tokenizer, or else in words."""
+    report: dict[str, Any] = {
+        name: _check_split(split, data, published) for name, split in found.items()
+    }
+    if published or training_names(data)[0] in found:
+        tokenizer = published or training_tokenizer(found, data)
+        words = len(tokenizer) - (1 if published else len(SPECIAL_WORDS))
         report["vocabulary"] = {"words": words}
         for name, split in found.items():
-            share = tokenizer.unknown_share(split.dialogs.word_counts(split.kept))
+            share = tokenizer.unknown_share(split.dialogs, split.kept)
             report[name]["unknown_word_share"] = round(share, 4)
         if data.glove:
             vectors = read_glove(local_path(data.glove), tokenizer, embedding_size)
@@ -38,7 +44,9 @@ def check_data(
     return {**report, "disk": {"features_gb": round(needed / 1e9, 3), "free_gb": round(free / 1e9)}}
 
 
-def _check_split(split: FoundSplit, settings: DataSettings) -> dict[str, Any]:
+def _check_split(
+    split: FoundSplit, settings: DataSettings, published: Tokenizer | None
+) -> dict[str, Any]:
     dialogs, kept = split.dialogs, split.kept
     report: dict[str, Any] = {
         "dialogs": int(kept.sum()),
@@ -46,7 +54,8 @@ def _check_split(split: FoundSplit, settings: DataSettings) -> dict[str, Any]:
         "left_out": settings.select(dialogs).left_out,
     }
     for name in dialogs.POOLS:
-        lengths = np.diff(dialogs.pool(name).offsets)[dialogs.utterances(name, kept)]
+        pool = published.encode_pool(dialogs, name) if published else dialogs.pool(name)
+        lengths = np.diff(pool.offsets)[dialogs.utterances(name, kept)]
         report[f"cut_{name}"] = int(np.sum(lengths > settings.length_of(name)))
     if split.files:
         missing = split.missing_images

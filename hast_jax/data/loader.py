@@ -14,6 +14,7 @@ from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.prefetching import prefetched
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
+from hast_jax.data.trunk_lengths import padded_lengths
 
 Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 
@@ -39,7 +40,14 @@ class Loader:
         self._batch_size = min(batch_size, len(split))
         self.share = -(-self._batch_size // (parts * hosts.count()))
         self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
-        self._rounds = padded_rounds(split.lengths, self._batch_size)
+        # A batch's shapes follow from the greatest of its dialogs' lengths, in rounds or tokens.
+        self._lengths = (
+            padded_lengths(split, layout.trunk, layout.withhold)
+            if layout.trunk
+            else padded_rounds(split.lengths, self._batch_size)
+        )
+        if layout.answers:
+            layout.packer.expect_answers(split.answers)
         self._classes: dict[int, SizeClasses[list[Any]]] = {}
 
     @property
@@ -66,7 +74,7 @@ class Loader:
         def batches_in(epoch: int) -> list[np.ndarray]:
             """Dialogs of like length go together, and each batch where its dialogs stood."""
             order = order_in(epoch)
-            places = np.argsort(-self._rounds[order], kind="stable")
+            places = np.argsort(-self._lengths[order], kind="stable")
             cuts = np.split(places, range(self._batch_size, len(places), self._batch_size))
             return [order[cut] for cut in sorted(cuts, key=np.mean)]
 
@@ -81,17 +89,24 @@ class Loader:
         return self._agreed(prefetched(load, steps, ahead))
 
     def _load(self, indices: np.ndarray, least_class: int = 0) -> _Loaded:
-        share, rounds = self.share, int(self._rounds[indices].max())
+        length = int(self._lengths[indices].max())
         parts = [
-            make_batch(self._split, indices[part * share :][:share], share, self._layout, rounds)
+            self._part(indices[part * self.share :], self._layout, length)
             for part in self._own_parts
         ]
-        if rounds not in self._classes:
-            self._classes[rounds] = self._sample_classes(rounds)
-        classes = self._classes[rounds]
+        if length not in self._classes:
+            self._classes[length] = self._sample_classes(length)
+        classes = self._classes[length]
         size_class = max(least_class, classes.number([part.sizes() for part in parts]))
         sizes = classes.sizes(size_class)
         return _Loaded(indices, size_class, stack([part.padded(sizes) for part in parts]))
+
+    def _part(self, indices: np.ndarray, layout: BatchLayout, length: int) -> Batch:
+        rounds = length
+        if layout.trunk:
+            rounds = int(self._split.lengths[self._lengths <= length].max())
+            layout = dataclasses.replace(layout, trunk=layout.trunk._replace(step=length))
+        return make_batch(self._split, indices[: self.share], self.share, layout, rounds)
 
     def _agreed(self, loaded: Iterator[_Loaded]) -> Batches:
         """Every host takes the largest class that any needs. With unequal shapes they hang."""
@@ -101,21 +116,18 @@ class Loader:
             for (indices, own, batch), agreed in zip(block, classes, strict=True):
                 yield indices, batch if agreed == own else self._load(indices, agreed).batch
 
-    def _sample_classes(self, rounds: int) -> SizeClasses[list[Any]]:
+    def _sample_classes(self, length: int) -> SizeClasses[list[Any]]:
         """Measures the text of batches like those to come. Every host takes the same ones."""
         order, share = np.arange(len(self._split)), self.share
         if self._training:
             order = np.random.default_rng(0).permutation(order)
         alike, shorter = (
-            order[own[order]] for own in (self._rounds == rounds, self._rounds < rounds)
+            order[own[order]] for own in (self._lengths == length, self._lengths < length)
         )
         starts = np.unique(np.linspace(0, max(len(alike) - share, 0), SAMPLED_BATCHES, dtype=int))
         pool = np.concatenate([alike, shorter[:share]])
         layout = dataclasses.replace(self._layout, withhold=self._layout.withhold or "image")
-        batches = (
-            make_batch(self._split, pool[at:][:share], share, layout, rounds) for at in starts
-        )
-        return SizeClasses([batch.sizes() for batch in batches])
+        return SizeClasses([self._part(pool[at:], layout, length).sizes() for at in starts])
 
 
 def stack[Tree](trees: Sequence[Tree]) -> Tree:

@@ -31,6 +31,7 @@ class DataSettings:
     version: str = one_of("auto", *VERSIONS)
     statuses: str = "success"
     skip_missing_images: bool = False
+    class_names: bool = True
     glove: str = ""
     generated_dialogs: int = at_least(0, default=0)
     train_on_val: float = at_least(0, default=0.0)

@@ -35,15 +35,17 @@ class SizeClasses[Sizes]:
 
 
 def padded_rounds(rounds: np.ndarray, batch_size: int) -> np.ndarray:
-    """Rounds each dialog's length up to 4, 6, 8, 12, 16, 24 and so on, or to the longest.
-
-    A length with too few batches to repay its compilation joins one up to twice as long.
-    """
+    """Rounds each dialog's length up to 4, 6, 8, 12, 16, 24 and so on, or to the longest."""
     power = 2 ** np.ceil(np.log2(np.maximum(rounds, 4))).astype(int)
     padded = np.where((power > 4) & (4 * rounds <= 3 * power), power * 3 // 4, power)
-    padded, longer = np.minimum(padded, rounds.max()), math.inf
+    return without_rare(np.minimum(padded, rounds.max()), FEW_BATCHES * batch_size)
+
+
+def without_rare(lengths: np.ndarray, fewest: int) -> np.ndarray:
+    """A length with too few dialogs to repay its compilation joins one up to twice as long."""
+    padded, longer = lengths.copy(), math.inf
     for length, count in reversed(list(zip(*np.unique_counts(padded), strict=True))):
-        if count < FEW_BATCHES * batch_size and longer <= 2 * length:
+        if count < fewest and longer <= 2 * length:
             padded[padded == length] = longer
         else:
             longer = length

@@ -13,8 +13,12 @@ from hast_jax.data.batch import Batch, BatchLayout, Regions
 from hast_jax.data.finding import FoundSplit
 from hast_jax.data.preparation import PreparedSplit
 from hast_jax.data.settings import DataSettings
+from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.text.words import text_hashes
+from hast_jax.tfds_builders.feature_files import Image
+
+BOXES, CLASS_NAMES = "boxes", "class names"
 
 
 class Split:
@@ -30,7 +34,7 @@ class Split:
     ) -> None:
         self._prepared, self._dialogs, self.images = prepared, prepared.dialogs, prepared.images
         self.origin, self.left_out, self.tokenizer = prepared.origin, prepared.left_out, tokenizer
-        metadata = self._dialogs.metadata
+        self.settings, metadata = settings, self._dialogs.metadata
         self.candidates: int = metadata["candidates"]
         self.generated: bool = metadata["generated"]
         self.question_texts: list[str] = metadata["questions"]
@@ -42,7 +46,7 @@ class Split:
 
         tables = {
             name: tokenizer.table(
-                self._dialogs.pool(name), metadata["words"], settings.length_of(name)
+                tokenizer.encode_pool(self._dialogs, name), settings.length_of(name)
             )
             for name in self._dialogs.POOLS
         }
@@ -93,9 +97,42 @@ class Split:
 
     def image(self, index: int) -> np.ndarray:
         """Returns the regions [R, F] of that dialog's image."""
+        return self.picture(index).features
+
+    def picture(self, index: int) -> Image:
+        """Returns that dialog's image, with its classes if the model reads them."""
         assert self.images is not None
-        image_id = self._dialogs.metadata["image_ids"][self._records[index]]
-        return self.images.image(int(image_id)).features
+        image_id = int(self._dialogs.metadata["image_ids"][self._records[index]])
+        return self.images.image(image_id)._replace(classes=self.classes(image_id))
+
+    def classes(self, image_id: int) -> list[str]:
+        named = CLASS_NAMES in self.region_details
+        return self.images.classes(image_id) if self.images and named else []
+
+    @functools.cached_property
+    def region_details(self) -> tuple[str, ...]:
+        """Returns what a model gets of the regions besides their features."""
+        if not (self.images and isinstance(self.tokenizer, PieceTokenizer)):
+            return ()
+        named = self.settings.class_names and self.images.has_classes
+        return (BOXES,) * self.images.has_boxes + (CLASS_NAMES,) * named
+
+    def token_counts(self, pool: str) -> np.ndarray:
+        """Returns the lengths [dialogs, T] of the questions or answers. Captions have T = 1."""
+        if pool not in self._tables:
+            return np.zeros((len(self), 1), int)
+        counts = np.count_nonzero(self._tables[pool], axis=1)
+        if pool == "captions":
+            return counts[self._records, None]
+        asked, metadata = np.arange(self.rounds) < self.lengths[:, None], self._dialogs.metadata
+        said = np.full(asked.shape, NONE)
+        if self._variants:
+            said[asked] = np.concatenate([getattr(dialog, pool) for dialog in self._variants])
+        else:
+            starts = np.cumulative_sum(metadata["round_counts"], include_initial=True)
+            places = starts[self._records, None] + np.arange(self.rounds)
+            said[asked] = metadata[f"{pool}_said"][places[asked]]
+        return counts[said]
 
     def caption_text(self, index: int) -> str:
         return ""
@@ -121,11 +158,11 @@ class Split:
 
     def mention_unknown_words(self, name: str) -> None:
         """Says so if the model cannot read most of the split, as with text that has no blanks."""
-        share = self.tokenizer.unknown_share(self._dialogs.word_counts(self._chosen()))
+        share = self.tokenizer.unknown_share(self._dialogs, self._chosen())
         if share > 0.5:
             say(
                 f"Most words of {name} ({share:.0%}) are unknown to the model, so its scores mean "
-                "little. A word needs blanks around it, and data.min_word_count uses in train."
+                f"little. {self.tokenizer.cure_for_unknown}"
             )
 
     def _chosen(self) -> np.ndarray:

@@ -32,6 +32,7 @@ class AnswerEncoder:
         turns = -(-len(answers) // (devices * ANSWERS_PER_BLOCK))
         size = -(-len(answers) // (devices * turns))
         tokens = pad_rows(answers, turns * devices * size).reshape(-1, size, answers.shape[1])
+        layout.packer.expect_answers(answers)
         packed = [pack_answers(block, layout) for block in tokens]
         sizes = largest([own.sizes() for own in packed])
         self._blocks = [

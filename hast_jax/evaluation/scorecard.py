@@ -11,6 +11,7 @@ from hast_jax.core.console import say
 from hast_jax.core.ranking import all_ranks
 from hast_jax.core.tallies import generated_label
 from hast_jax.data.split import Split
+from hast_jax.data.trunk_lengths import rounds_past_positions
 from hast_jax.evaluation.overlap import Seen, count_shared, shared_images_note
 from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.tasks.task import Task
@@ -27,12 +28,13 @@ class Scorecard:
         dialogs, images = split.fingerprints(), split.image_fingerprints()
         trained = np.isin(dialogs, seen.trained_dialogs)
         self._held_out = ~(trained | np.isin(images, seen.trained_images))
-        overlap = {
+        caveats = {
             "trained_dialogs": int(trained.sum()),
             "shared_images": count_shared(images, seen.trained_images),
             "picked_on_val": bool(np.isin(dialogs, seen.val_dialogs).any()),
+            "rounds_past_positions": rounds_past_positions(split),
         }
-        self._overlap = {name: value for name, value in overlap.items() if value}
+        self._caveats = {name: value for name, value in caveats.items() if value}
 
     def fill(self, scores: Sequence[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """Returns the last stage's metrics, with stage one's inside, and each stage's ranks."""
@@ -44,7 +46,7 @@ class Scorecard:
         metrics |= task.left_out(split)
         if len(ranks) > 1:
             metrics["stage_one"] = measure(self._dialogs, ranks[0])
-        metrics |= self._overlap
+        metrics |= self._caveats
         if self._held_out.any() and not self._held_out.all():
             unseen = list(itertools.compress(self._dialogs, self._held_out))
             metrics["held_out"] = measure(unseen, ranks[-1][self._held_out])

@@ -16,7 +16,8 @@ from hast_jax.core import parallel
 from hast_jax.errors import UserError
 from hast_jax.extraction import dinov2, vgg
 from hast_jax.extraction.decoding import UnreadablePhotoError, upright_rgb
-from hast_jax.extraction.weights import Params, Weights
+from hast_jax.pretrained.hub import download
+from hast_jax.pretrained.weights import CONFIG, TENSORS, Params, Weights
 
 # ImageNet's colour statistics, with which all of them were trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
@@ -64,7 +65,8 @@ class Extractor:
         self.name = name
         self._backbone = backbone = BACKBONES[name]
         published = backbone.repository, backbone.revision
-        self._weights = Weights(weights) if weights else Weights.download(*published)
+        folder = weights or download(*published, (CONFIG, TENSORS), "--weights")
+        self._weights = Weights(folder, "--weights", "--backbone and --weights")
         self.digest = self._weights.digest
         self._model = backbone.build(self._weights)
         if isinstance(self._model, dinov2.Dinov2):

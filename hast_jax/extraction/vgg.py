@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 
-from hast_jax.extraction.weights import Params, Weights
 from hast_jax.extraction.winograd import WinogradConv, transform_kernel
+from hast_jax.pretrained.weights import Params, Weights
 
 SIDE = 224
 GRID = 7

@@ -1,5 +1,6 @@
 """Rolling dialogs forward from a changed answer, over any encoder."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -18,7 +19,8 @@ _STEPS_AT_ONCE = 3
 class RolloutEncoder(Protocol):
     """What HAST asks of an encoder. Caches and states are pytrees of its own choosing.
 
-    All three methods run with dropout off.
+    All three methods run with dropout off. In place of the last two, an encoder may have
+    `roll_out(cache, answers)`, which returns all later outputs [K, B, T - 1, T, D] at once.
     """
 
     def cache(self, inputs: Any) -> tuple[Any, jax.Array]:
@@ -41,6 +43,8 @@ class Applied:
     def __init__(self, module: nn.Module, params: Any, gradient: bool = False) -> None:
         self.passed: Callable[[Any], Any] = (lambda tree: tree) if gradient else lax.stop_gradient
         self._module, self._variables = module, {"params": self.passed(params)}
+        if hasattr(module, "roll_out"):
+            self.roll_out = functools.partial(module.apply, self._variables, method="roll_out")
 
     def cache(self, inputs: Any) -> Any:
         return self._module.apply(self._variables, self.passed(inputs), method="cache")
@@ -74,14 +78,29 @@ def rollout_rewards(
     lanes, wide = len(answers), jax.default_backend() != "cpu" if wide is None else wide
     turns = -(-lanes // MAX_LANES)
     padded = jnp.pad(answers, [(0, -lanes % turns), (0, 0), (0, 0), (0, 0)])
-    rewards = lax.map(
-        lambda answers: _roll_out(encoder, cache, answers, reward, wide),
-        padded.reshape(turns, -1, *answers.shape[1:]),
-    )
+
+    def roll_out(answers: jax.Array) -> Any:
+        if hasattr(encoder, "roll_out"):
+            return _read_out(encoder.roll_out(cache, answers), reward)
+        return _step_by_step(encoder, cache, answers, reward, wide)
+
+    rewards = lax.map(roll_out, padded.reshape(turns, -1, *answers.shape[1:]))
     return jax.tree.map(lambda own: jnp.moveaxis(jnp.concatenate(own)[:lanes], 0, 2), rewards)
 
 
-def _roll_out(
+def _read_out(outputs: jax.Array, reward: Callable[[jax.Array, jax.Array], Any]) -> Any:
+    tampered_rounds, rounds = outputs.shape[2:4]
+    of_rollout = jax.vmap(reward, (1, 0), 1)
+    rewards = jax.vmap(jax.vmap(lambda own: of_rollout(own, jnp.arange(rounds)), 1, 1))(outputs)
+    later = np.triu(np.ones((tampered_rounds, rounds), bool), k=1)
+
+    def only_later(own: jax.Array) -> jax.Array:
+        return jnp.where(later.reshape(later.shape + (1,) * (own.ndim - 4)), own, 0)
+
+    return jax.tree.map(only_later, rewards)
+
+
+def _step_by_step(
     encoder: RolloutEncoder,
     cache: Any,
     answers: jax.Array,

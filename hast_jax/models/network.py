@@ -23,7 +23,7 @@ class Network(Part):
     reranker: Reranker | None = None
 
     def setup(self) -> None:
-        self.embeddings = self.param("embeddings", self.text.initial_embeddings)
+        self.embeddings = self.param(self.text.weights_name, self.text.initial_embeddings)
         # Flax would name the scorer's weights after its field.
         self.stage_one: Any = self.scorer.copy(name=self.scorer.weights_name)
         self.drop = nn.Dropout(self.dropout)
@@ -41,7 +41,8 @@ class Network(Part):
     @nn.nowrap
     def dialogs_layout(self, **options: Any) -> BatchLayout:
         """Returns what a batch must hold for the encoder alone."""
-        return BatchLayout(packer=self.text, transcript=self.encoder.reads_transcript, **options)
+        transcript, trunk = self.encoder.reads_transcript, getattr(self.text, "trunk", None)
+        return BatchLayout(packer=self.text, transcript=transcript, trunk=trunk, **options)
 
     @nn.nowrap
     def layout(

@@ -13,6 +13,7 @@ from hast_jax.models.text.base import TextEncoder
 class Part(nn.Module):
     """A field of type bool, int, float, str or tuple is the config key `model.NAME`."""
 
+    needs_pretrained: ClassVar[bool] = False  # Then it works with model.text=pretrained alone.
     text: TextEncoder = wired()
     arithmetic: Arithmetic = Arithmetic()
     hidden_size: int = at_least(1, default=512)

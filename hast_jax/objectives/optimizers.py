@@ -30,7 +30,11 @@ class AdamW(Optimizer):
     adam_beta2: float = wired(0.999)
 
     def __call__(self, learning_rate: jax.Array) -> optax.GradientTransformation:
-        matrices = functools.partial(jax.tree.map, lambda weights: weights.ndim > 1)
+        def is_matrix(path: jax.tree_util.KeyPath, weights: jax.Array) -> bool:
+            # A transformer stacks the vectors of all its layers.
+            return weights.ndim > 1 + any(getattr(key, "key", "") == "layers" for key in path)
+
+        matrices = functools.partial(jax.tree.map_with_path, is_matrix)
         decay = self.weight_decay
         return optax.adamw(learning_rate, b2=self.adam_beta2, weight_decay=decay, mask=matrices)
 

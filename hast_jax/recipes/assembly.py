@@ -9,17 +9,24 @@ from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.network import Network
 from hast_jax.objectives.optimizers import GroupedOptimizer
 from hast_jax.objectives.terms import Objective
-from hast_jax.recipes.registry import RERANKER
+from hast_jax.pretrained.pieces import PieceTokenizer
+from hast_jax.pretrained.published import Published
 from hast_jax.recipes.settings import Settings
 from hast_jax.text.tokenizer import Tokenizer
+
+
+def published_tokenizer(settings: Settings) -> PieceTokenizer | None:
+    """Returns the tokenizer of `model.pretrained`, which is downloaded if it must be."""
+    name = settings.model.pretrained
+    return PieceTokenizer.of(Published.find(name)) if name else None
 
 
 def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:
     keys = settings.model
     text, encoder, scorer = itertools.starmap(settings.part, settings.part_names("model"))
-    reranker = settings.part("model.reranker", RERANKER)
+    reranker = settings.part("model.reranker", encoder.reranker_name)
     shared: dict[str, Any] = {"arithmetic": Arithmetic.of(keys.precision, keys.step_shape)}
-    shared["text"] = assemble(text, keys, tokenizer=tokenizer, **shared)
+    shared["text"] = assemble(text, keys, tokenizer=tokenizer, data=settings.data, **shared)
     return assemble(
         settings.task.network,
         keys,

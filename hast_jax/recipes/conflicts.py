@@ -13,6 +13,7 @@ def conflicts(settings: Settings) -> Iterator[str]:
     if not phases:
         yield "Every phase has 0 epochs, so there is nothing to train."
     yield from settings.task.conflicts(settings)
+    yield from _pretrained_conflicts(settings)
     yield from _shadowed_defaults(settings)
     for phase in phases:
         yield from _phase_conflicts(settings, phase)
@@ -24,7 +25,7 @@ def conflicts(settings: Settings) -> Iterator[str]:
         yield "Phase dense fine-tunes a trained model. Set init_from to its run folder."
     if settings.init_phase and not settings.init_from:
         yield "init_phase names a phase of the run init_from, which is not set."
-    if model.rerank_pool < model.rerank_top - 1:
+    if model.rerank_pool < model.rerank_top - 1 and not model.pretrained:
         yield (
             f"model.rerank_top={model.rerank_top} needs {model.rerank_top - 1} wrong answers, "
             f"but model.rerank_pool is {model.rerank_pool}."
@@ -33,6 +34,20 @@ def conflicts(settings: Settings) -> Iterator[str]:
         yield f"data.train_on_val is a share, at most 1, not {settings.data.train_on_val}."
     if not settings.data.features:  # It would pass for the current folder.
         yield "data.features is empty. Set it to auto, none, or where the features are."
+
+
+def _pretrained_conflicts(settings: Settings) -> Iterator[str]:
+    model, parts = settings.model, settings.part_names("model")
+    text, encoder, decoder = (settings.part(*own).needs_pretrained for own in parts)
+    if text != encoder or decoder > text or text != bool(model.pretrained):
+        named = ", ".join(f"{key}={name}" for key, name in parts)
+        yield (
+            f'{named} and model.pretrained="{model.pretrained}" do not go together. Only '
+            "model.text=pretrained takes a pretrained model, and it needs an encoder such as "
+            "transformer. Start from a transformer config for those, or from another for an LSTM."
+        )
+    if text and settings.data.glove:
+        yield "data.glove is set, but model.pretrained has embeddings of its own."
 
 
 def _shadowed_defaults(settings: Settings) -> Iterator[str]:
@@ -70,7 +85,8 @@ def _phase_conflicts(settings: Settings, phase: str) -> Iterator[str]:
             f"candidates word by word. Set {phase}.epochs=0, or model.decoder=discriminative."
         )
     encoder = settings.part("model.encoder", model.encoder)
-    if not all(hasattr(encoder, method) for method in ("cache", "state_after", "step")):
+    methods = ("roll_out",) if hasattr(encoder, "roll_out") else ("state_after", "step")
+    if not all(hasattr(encoder, method) for method in ("cache", *methods)):
         yield (
             f"The encoder {model.encoder} lacks the methods that HAST calls (docs/hast.md). "
             f"Add them, or set {phase}.epochs=0."

@@ -5,10 +5,12 @@ from typing import Any
 
 from hast_jax.errors import UserError, error_context
 from hast_jax.models.encoders.base import DialogEncoder
+from hast_jax.models.heads.branch_reranker import BranchReranker
 from hast_jax.models.heads.reranker import Reranker
 from hast_jax.models.part import Scorer
 from hast_jax.models.text.base import TextEncoder
 from hast_jax.models.text.lstm.encoder import LstmText
+from hast_jax.models.text.pretrained import PretrainedText
 from hast_jax.objectives.optimizers import AdamW, Optimizer
 from hast_jax.objectives.terms import Hast, LossTerm, StageOne
 from hast_jax.recipes.own_code import import_class, is_own
@@ -18,16 +20,15 @@ from hast_jax.tasks.visdial.losses import StageTwo
 from hast_jax.tasks.visdial.task import Visdial
 
 TASKS: dict[str, Task] = {"visdial": Visdial(), "guesswhat": Guesswhat()}
-RERANKER = "synergistic"  # The key model.reranker turns this part on.
 
 
 def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
     """Returns the base class of the parts that the key names, and the shipped ones by name."""
     kinds: dict[str, tuple[type, Mapping[str, type]]] = {
-        "text": (TextEncoder, {"lstm": LstmText}),
+        "text": (TextEncoder, {"lstm": LstmText, "pretrained": PretrainedText}),
         "encoder": (DialogEncoder, TASKS[dataset].encoders),
         "decoder": (Scorer, TASKS[dataset].scorers),
-        "reranker": (Reranker, {RERANKER: Reranker}),
+        "reranker": (Reranker, {"synergistic": Reranker, "branches": BranchReranker}),
         "losses": (LossTerm, {"stage_one": StageOne, "stage_two": StageTwo, "hast": Hast}),
         "optimizer": (Optimizer, {"adamw": AdamW}),
     }

@@ -53,6 +53,7 @@ class PhaseSettings:
     losses: str
     optimizer: str = "adamw"
     warmup_steps: int = at_least(0, default=0)
+    linear_decay: bool = False
     clip_norm: float = at_least(0, default=0.0)
     frozen: str = ""
     group_rates: str = ""

@@ -40,13 +40,6 @@ def scene_of(task: Task, split: Split, dialog: Any, photos: Mapping[int, PhotoFi
     if split.images:
         image = split.images.image(dialog.image_id)
         size = image.size if len(image.size) and image.size.all() else size
-        regions, count = _in_unit_square(image.boxes, size), len(image.features)
+        regions, count = image._replace(size=size).unit_boxes().tolist(), len(image.features)
     aspect = size[1] / size[0] if len(size) else 0.75
     return Scene(encoded, float(aspect), count, regions, objects, target)
-
-
-def _in_unit_square(boxes: np.ndarray, size: np.ndarray) -> Boxes:
-    """Feature files give corners in pixels, or from 0 to 1."""
-    if boxes.max(initial=0) > 2:
-        boxes = boxes / np.tile(size if len(size) else boxes[:, 2:].max(axis=0).clip(1), 2)
-    return boxes.tolist()

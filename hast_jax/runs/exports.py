@@ -12,6 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from hast_jax.core.files import cut_off, require_file, write_bytes
 from hast_jax.models.network import Params
+from hast_jax.pretrained.published import names_folder
 from hast_jax.runs.checkpoint_files import checksum
 from hast_jax.runs.model_choice import Choice
 from hast_jax.runs.run_folder import EXPORTED_WEIGHTS, RunFolder, TrainingAnswers
@@ -67,7 +68,10 @@ def _without_paths(record: RunRecord) -> RunRecord:
         features="auto" if data.has_features else "none",
         generated_dialogs=0 if data.source_dir else data.generated_dialogs,
     )
+    model = record.settings.model
+    if names_folder(model.pretrained):
+        model = dataclasses.replace(model, pretrained=Path(model.pretrained).name)
     settings = dataclasses.replace(
-        record.settings, data=data, init_from="", init_phase="", code_dir=""
+        record.settings, data=data, model=model, init_from="", init_phase="", code_dir=""
     )
     return dataclasses.replace(record, settings=settings, origins=origins)

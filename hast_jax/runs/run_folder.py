@@ -16,6 +16,8 @@ from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
+from hast_jax.pretrained.pieces import PieceTokenizer
+from hast_jax.pretrained.published import Published
 from hast_jax.recipes.settings import PHASES, Settings
 from hast_jax.runs import migrations
 from hast_jax.runs.checkpoints import Checkpoints
@@ -24,6 +26,7 @@ from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.feature_files import FeatureKind
 
 _HEADER, _ANSWERS, _LOG = "run.json", "training_answers.json", "metrics.jsonl"
+_PRETRAINED = "pretrained_model"
 _SEEN = tuple(f"{field}.json" for field in Seen._fields)
 _RECORD = ("config.json", "vocabulary.json", *_SEEN)
 _RESULTS = (_LOG, "checkpoints", "evaluation")
@@ -53,7 +56,7 @@ class RunFolder:
     def resumable(self) -> RunRecord | None:
         """Returns the run that training would continue here, if any."""
         if not (self.path / _HEADER).exists():
-            for name in self._present(*_RECORD, _ANSWERS, *_RESULTS):
+            for name in self._present(*_RECORD, _ANSWERS, _PRETRAINED, *_RESULTS):
                 raise UserError(
                     f"{self.path} holds {name} but no run.json, so it is not a run folder. "
                     "Choose another --workdir."
@@ -71,7 +74,7 @@ class RunFolder:
 
     def read(self) -> RunRecord:
         documents = {_HEADER: self._header()}
-        for name in ("config.json", "vocabulary.json", _SEEN[0], *self._present(*_SEEN[1:])):
+        for name in ("config.json", _SEEN[0], *self._present(*_SEEN[1:])):
             documents[name] = read_json(self.path / name)
         try:
             migrations.migrate(documents)
@@ -80,17 +83,23 @@ class RunFolder:
             header = documents[_HEADER]
             return RunRecord(
                 settings=settings,
-                tokenizer=Tokenizer(tuple(documents["vocabulary.json"])),
+                tokenizer=self._tokenizer(header),
                 origins={name: SplitOrigin.from_dict(own) for name, own in header["data"].items()},
                 features=FeatureKind(**header["features"]),
                 generated=header["generated_data"],
                 seen=Seen(*(np.array(documents.get(name, []), np.uint64) for name in _SEEN)),
                 trains_in_file_order=header["trains_in_file_order"],
+                region_details=tuple(header.get("region_details", ())),
             )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"The JSON files of {self.path} have been altered ({error!r})."
             ) from error
+
+    def _tokenizer(self, header: dict[str, Any]) -> Tokenizer:
+        if digest := header.get(_PRETRAINED):
+            return PieceTokenizer.of(Published.kept_in(self.path / _PRETRAINED, digest))
+        return Tokenizer(tuple(read_json(self.path / "vocabulary.json")))
 
     def write(self, record: RunRecord, answers: TrainingAnswers) -> None:
         hosts.wait_for_all()
@@ -111,12 +120,18 @@ class RunFolder:
             "trains_in_file_order": record.trains_in_file_order,
             "data": {name: dataclasses.asdict(origin) for name, origin in record.origins.items()},
         }
+        published = getattr(record.tokenizer, "published", None)
+        if published:
+            header |= {_PRETRAINED: published.digest, "region_details": record.region_details}
         resumed = self.trained_phases()
         if not resumed:
             self._keep_earlier_run()
             write_json(self.path / _HEADER, header)  # It marks the files below as a run's.
         write_json(self.path / "config.json", dataclasses.asdict(record.settings))
-        write_json(self.path / "vocabulary.json", record.tokenizer.words, indent=0)
+        if not published:
+            write_json(self.path / "vocabulary.json", record.tokenizer.words, indent=0)
+        elif not resumed:  # With its own copy, the run needs no network and meets no new revision.
+            published.keep_in(self.path / _PRETRAINED)
         for name, fingerprints in zip(_SEEN, record.seen, strict=True):
             write_json(self.path / name, fingerprints.tolist(), indent=None)
         if answers and not (resumed and self._present(_ANSWERS)):

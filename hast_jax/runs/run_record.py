@@ -38,6 +38,7 @@ class RunRecord:
     generated: bool
     seen: Seen  # It includes what the run's `init_from` has seen.
     trains_in_file_order: bool = False
+    region_details: tuple[str, ...] = ()  # The model got these besides the regions' features.
 
     @property
     def data_dir(self) -> str:
@@ -78,6 +79,13 @@ class RunRecord:
                 "(init_from carries the weights over)."
             )
 
+    def require_details(self, details: Collection[str], whose: str) -> None:
+        """Refuses regions that lack what the model has learnt to rely on."""
+        if missing := [own for own in self.region_details if own not in details]:
+            raise UserError(
+                f"The model is trained on regions with {' and '.join(missing)}, which {whose} lack."
+            )
+
     def require_same_data(self, origins: dict[str, SplitOrigin]) -> None:
         for split, part in itertools.product(origins, ("dialogs", "features")):
             before, now = getattr(self.origins[split], part), getattr(origins[split], part)
@@ -92,6 +100,10 @@ class RunRecord:
 def _fixed_values(settings: Settings) -> dict[str, Any]:
     values = flatten(dataclasses.asdict(settings))
     values["data.features"] = "files" if settings.data.has_features else "none"
-    for key in ("init_from", "data.glove"):  # They may have moved, and are not read again.
+    for key in (
+        "init_from",
+        "data.glove",
+        "model.pretrained",
+    ):  # They may have moved, and are not read again.
         values[key] = Path(values[key]).name
     return {key: value for key, value in values.items() if key not in _FREE_KEYS}

@@ -11,7 +11,7 @@ from hast_jax.core import hosts
 from hast_jax.data import catalogue
 from hast_jax.data.preparation import prepare_split
 from hast_jax.data.settings import DataSettings
-from hast_jax.data.split import Split, training_splits
+from hast_jax.data.split import CLASS_NAMES, Split, training_splits
 from hast_jax.errors import MissingFileError, UserError, error_context
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import Predictor
@@ -109,8 +109,11 @@ class TrainedRun:
         if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
             raise UserError(f"{self.path} was trained on v1.0, which contains all of v0.9.")
         if part_of_val:
-            return training_splits({"val": prepared}, record.tokenizer, data)[name]
-        return data.open_split(prepared, record.tokenizer)
+            split = training_splits({"val": prepared}, record.tokenizer, data)[name]
+        else:
+            split = data.open_split(prepared, record.tokenizer)
+        record.require_details(split.region_details, f"the features of {name}")
+        return split
 
     def _data_settings(self, choice: DataChoice) -> DataSettings:
         trained = self.record.settings.data
@@ -120,6 +123,7 @@ class TrainedRun:
             data_dir=choice.data_dir or self.record.data_dir,
             features=choice.features or trained.features,
             version=choice.version or trained.version,
+            class_names=CLASS_NAMES in self.record.region_details,
             generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,
         )
         if data.has_features != trained.has_features:

@@ -14,10 +14,12 @@ from hast_jax.data.preparation import prepare_for_training
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import Split, training_tokenizer
 from hast_jax.models.network import Network, Params
-from hast_jax.recipes.assembly import build_model
+from hast_jax.models.text.pretrained import PretrainedText
+from hast_jax.recipes.assembly import build_model, published_tokenizer
 from hast_jax.recipes.loading import load_settings
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.checkpoints import TrainState
+from hast_jax.selfcheck.random_bert import write_random_bert
 from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 from hast_jax.training.initialization import weight_shapes
 from hast_jax.training.phases import Phase, plan_phases
@@ -48,7 +50,10 @@ class Trial:
             deviation = np.float32(min(like.shape[0], self.settings.model.hidden_size) ** -0.5)
             return deviation * rng.standard_normal(like.shape, np.float32)
 
-        return jax.tree.map(drawn, shapes)
+        params = jax.tree.map(drawn, shapes)
+        if isinstance(text := self.model.text, PretrainedText):
+            params[text.weights_name] = text.published_weights()
+        return params
 
     @functools.cached_property
     def step(self) -> parallel.MappedUpdate:
@@ -77,23 +82,30 @@ class Trials:
 
     def __init__(self, folder: Path) -> None:
         self._source, self._prepared = folder / "source", folder / "prepared"
+        self._bert = folder / "bert"
         self._split = functools.cache(_train_split)
 
     def of(self, recipe: str, *overrides: str, phase: str = "") -> Trial:
         """Returns that phase, or else the last, of `recipe`, which may end in `KEY=VALUE`."""
         config, *own = recipe.split()
-        source = load_settings(config).task.random_data(self._source, _DIALOGS, WORDS)
+        shipped = load_settings(config)
+        source = shipped.task.random_data(self._source, _DIALOGS, WORDS)
+        if shipped.model.pretrained:
+            write_random_bert(self._bert, WORDS)
+            own.insert(0, f"model.pretrained={self._bert}")
         changes = *own, *overrides, f"data.{source}", f"data.data_dir={self._prepared}"
         settings = load_settings(config, [f"--config.{change}" for change in changes])
-        split = self._split(settings.data)
+        split = self._split(settings.data, published_tokenizer(settings))
         phases = {
             planned.name: planned for planned in plan_phases(settings, split) if planned.steps
         }
         return Trial(settings, phases[phase or list(phases)[-1]])
 
 
-def _train_split(settings: DataSettings) -> Split:
+def _train_split(settings: DataSettings, published: Tokenizer | None) -> Split:
     prepared = prepare_for_training(settings)
+    if published:
+        return settings.open_split(prepared["train"], published)
     # So few dialogs say too few words, and unknown ones would make answers alike.
     words = training_tokenizer(prepared, settings).words[len(SPECIAL_WORDS) :]
     counts = dict.fromkeys([*words, *(f"w{word}" for word in range(1, WORDS))], 1)

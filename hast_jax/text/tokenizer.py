@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ class Tokenizer:
 
     words: tuple[str, ...] = dataclasses.field(repr=False)
     unknown, start, end = range(1, len(SPECIAL_WORDS))
+    cure_for_unknown: ClassVar[str] = (
+        "A word needs blanks around it, and data.min_word_count uses in train."
+    )
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int], min_count: int) -> Tokenizer:
@@ -37,19 +40,28 @@ class Tokenizer:
     def text(self, ids: Sequence[int]) -> str:
         return " ".join(self.words[own] for own in ids if own not in (PAD, self.start, self.end))
 
+    def shown(self, ids: Sequence[int]) -> list[str]:
+        """Returns each id as a reader would spell it."""
+        return [self.words[own] for own in ids]
+
     def split(self, text: str, pool: str) -> list[str]:
         """Returns the words of one of the "captions", "questions" or "answers"."""
         split_words = tokenize_question if pool == "questions" else tokenize
         return split_words(text[: limits.TEXT_CHARACTERS])
 
-    def table(self, pool: TokenizedPool, words: Sequence[str], cap: int) -> np.ndarray:
-        """Returns the ids [S + 1, L] of a pool that numbers `words`. The last row is blank."""
+    def encode_pool(self, dialogs: Any, name: str) -> TokenizedPool:
+        """Returns the ids of the "captions", "questions" or "answers" of prepared dialogs."""
+        pool = dialogs.pool(name)
+        return pool._replace(tokens=self.ids(dialogs.metadata["words"])[pool.tokens])
+
+    def table(self, pool: TokenizedPool, cap: int) -> np.ndarray:
+        """Returns a pool's ids as a table [S + 1, L]. The last row is blank."""
         lengths = np.minimum(np.diff(pool.offsets), cap)
         # Sentences shorter than the cap make for a narrower table, and less attention work.
         table = np.full((len(lengths) + 1, lengths.max(initial=1)), PAD, np.int32)
         table[:-1, 0] = self.unknown  # It stays where a sentence is empty.
         sentence, position = np.nonzero(np.arange(table.shape[1]) < lengths[:, None])
-        table[sentence, position] = self.ids(words)[pool.tokens[pool.offsets[sentence] + position]]
+        table[sentence, position] = pool.tokens[pool.offsets[sentence] + position]
         return table
 
     def add_start_end(self, tokens: Any, start: bool = True) -> Any:
@@ -60,10 +72,13 @@ class Tokenizer:
         at_end = xp.arange(tokens.shape[-1]) == (tokens != PAD).sum(axis=-1, keepdims=True)
         return xp.where(at_end, self.end * real, tokens)
 
-    def unknown_share(self, counts: Mapping[str, int]) -> float:
-        """Returns the share of all uses of words that are not in the vocabulary."""
-        unknown = sum(count for word, count in counts.items() if word not in self._id_of)
-        return unknown / sum(counts.values())
+    def unknown_share(self, dialogs: Any, chosen: np.ndarray) -> float:
+        """Returns the share of unknown words in all that the `chosen` prepared dialogs say."""
+        counts = sum(
+            self.encode_pool(dialogs, name).word_counts(dialogs.utterances(name, chosen), len(self))
+            for name in dialogs.POOLS
+        )
+        return float(np.asarray(counts)[self.unknown] / np.sum(counts))
 
     @functools.cached_property
     def _id_of(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The weights that a run starts from."""
 
 import dataclasses
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from hast_jax.data.glove import read_glove
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.models.network import Network, Params
+from hast_jax.models.text.pretrained import PretrainedText
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.model_choice import choose
 from hast_jax.runs.run_folder import RunFolder
@@ -44,7 +46,7 @@ def weight_shapes(model: Network, split: Split) -> Params:
 
 
 def initial_params(model: Network, settings: Settings, split: Split) -> Params:
-    """Returns the weights of `init_from`, or random ones with GloVe's vectors where it has them."""
+    """Returns the weights of `init_from`, or random ones beside GloVe's or a pretrained model's."""
 
     def random_params() -> Params:
         key, example = jax.random.key(settings.seed), example_batch(model, split)
@@ -62,6 +64,8 @@ def initial_params(model: Network, settings: Settings, split: Split) -> Params:
             return {**params, "reranker": random_params()["reranker"]}
         return params
     params, tokenizer = random_params(), model.text.tokenizer
+    if isinstance(model.text, PretrainedText):
+        params[model.text.weights_name] = model.text.published_weights()
     if settings.data.glove:
         vectors = read_glove(
             local_path(settings.data.glove), tokenizer, settings.model.embedding_size
@@ -81,6 +85,8 @@ def inherits_reranker(settings: Settings) -> bool:
 def require_same_model(source: RunRecord, settings: Settings, features: FeatureKind) -> None:
     theirs, ours = dataclasses.asdict(source.settings.model), dataclasses.asdict(settings.model)
     theirs["reranker"] |= ours["reranker"] and settings.joint.epochs > 0  # That phase can add one.
+    if Path(theirs["pretrained"]).name == Path(ours["pretrained"]).name:  # A folder may have moved.
+        theirs["pretrained"] = ours["pretrained"]
     differences = [
         f"model.{key} is {theirs[key]} there and {ours[key]} here"
         for key in ours

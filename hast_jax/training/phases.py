@@ -36,11 +36,12 @@ class Phase:
         return training_layout(model, self.objective, relevances=self.dense)
 
     def learning_rates(self) -> np.ndarray:
-        """Returns the rate of each step. It rises during the warm-up, and then falls in stairs."""
+        """Returns the rate of each step. It rises during the warm-up, and then falls."""
         keys, steps = self.settings, np.arange(self.steps)
         stairs = steps // (keys.decay_every * self.steps_per_epoch)
         warmth = np.minimum((steps + 1) / max(keys.warmup_steps, 1), 1)
-        return keys.learning_rate * keys.decay_rate**stairs * warmth
+        decay = 1 - steps / self.steps if keys.linear_decay else keys.decay_rate**stairs
+        return keys.learning_rate * decay * warmth
 
     def batches(
         self, settings: Settings, model: Network, done: int = 0, parts_per_device: int = 0

@@ -2,18 +2,23 @@
 
 import dataclasses
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from hast_jax.core.files import in_bucket, local_path
 from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import data_folder
-from hast_jax.data.preparation import prepare_for_training, resolve_settings
-from hast_jax.data.split import Split, training_splits, training_tokenizer
+from hast_jax.data.preparation import PreparedSplit, prepare_for_training, resolve_settings
+from hast_jax.data.settings import DataSettings
+from hast_jax.data.split import CLASS_NAMES, Split, training_splits, training_tokenizer
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
+from hast_jax.pretrained.published import names_folder
+from hast_jax.recipes.assembly import published_tokenizer
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.run_record import RunRecord
+from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.feature_files import FeatureKind
 from hast_jax.training.initialization import require_same_model
 from hast_jax.training.phases import Phase, plan_phases
@@ -38,6 +43,7 @@ def plan_run(
         with error_context(refusal):
             earlier.require_same_settings(settings, run.trained_phases())
 
+    tokenizer = inherited.tokenizer if inherited else published_tokenizer(settings)
     prepared = prepare_for_training(settings.data, known, earlier.origins if earlier else None)
     origins = {name: split.origin for name, split in prepared.items()}
     if earlier:
@@ -47,8 +53,8 @@ def plan_run(
     features = images.kind if images else FeatureKind()
     if inherited and not earlier:
         require_same_model(inherited, settings, features)
-    tokenizer = inherited.tokenizer if inherited else training_tokenizer(prepared, settings.data)
-    splits = training_splits(prepared, tokenizer, settings.data)
+    tokenizer = tokenizer or training_tokenizer(prepared, settings.data)
+    splits = _splits(prepared, tokenizer, settings.data, earlier)
     in_file_order = earlier is not None and earlier.trains_in_file_order
     phases = plan_phases(
         settings, splits["train"] if in_file_order else splits["train"].by_image_id()
@@ -67,8 +73,25 @@ def plan_run(
         generated=any(split.generated for split in splits.values()),
         seen=Seen.union(seen),
         trains_in_file_order=in_file_order,
+        region_details=(earlier or splits["train"]).region_details,
     )
+    for name, split in splits.items():
+        record.require_details(split.region_details, f"the features of {name}")
     return record, phases, splits["val"]
+
+
+def _splits(
+    prepared: Mapping[str, PreparedSplit],
+    tokenizer: Tokenizer,
+    data: DataSettings,
+    earlier: RunRecord | None,
+) -> dict[str, Split]:
+    """A model that trains without class names gets none in val either."""
+    splits = training_splits(prepared, tokenizer, data)
+    known = (earlier or splits["train"]).region_details
+    if CLASS_NAMES not in known and CLASS_NAMES in splits["val"].region_details:
+        return training_splits(prepared, tokenizer, dataclasses.replace(data, class_names=False))
+    return splits
 
 
 def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Settings:
@@ -88,7 +111,10 @@ def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Setti
         glove=absolute(data.glove),
     )
     init_from = settings.init_from and str(stored_path(settings.init_from))
-    return dataclasses.replace(settings, data=data, init_from=init_from)
+    model = settings.model
+    if model.pretrained and names_folder(model.pretrained):
+        model = dataclasses.replace(model, pretrained=str(local_path(model.pretrained)))
+    return dataclasses.replace(settings, data=data, model=model, init_from=init_from)
 
 
 def require_continuable(phases: list[Phase], run: RunFolder) -> None:

@@ -1,6 +1,6 @@
 """What every dialog encoder is built on, and what it hands to the stages after it."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,6 +29,9 @@ class Encoding(NamedTuple):
     regions: jax.Array  # [B, R, D]
     region_mask: jax.Array  # [B, R]
     attention: Attention = Attention()
+    # A pretrained transformer's re-ranker needs these two in place of the four.
+    forks: Any = None  # [B, T] where each question ends in the trunk
+    past: Any = None  # the trunk's keys and values
 
     @classmethod
     def of(cls, context: jax.Array) -> Encoding:
@@ -47,6 +50,7 @@ class DialogEncoder(Part):
     """
 
     reads_transcript: ClassVar[bool] = False
+    reranker_name: ClassVar[str] = "synergistic"  # The key model.reranker turns that part on.
     lstm_layers: int = at_least(1, default=2)
 
     @property

@@ -29,9 +29,17 @@ class Reranker(MfbPart):
         self.score = self.param("score", nn.initializers.normal(1), (self.mfb_size,))
 
     def __call__(
-        self, inputs: EncoderInputs, encoding: Encoding, words: jax.Array, train: bool = False
+        self,
+        inputs: EncoderInputs,
+        encoding: Encoding,
+        words: jax.Array,
+        first: jax.Array,
+        train: bool = False,
     ) -> jax.Array:
-        """Scores the answers `words` [B, T, N, L] by Eq. 7-9. A blank answer gets -inf."""
+        """Scores the answers `words` [B, T, N, L] by Eq. 7-9. A blank answer gets -inf.
+
+        The paper's stage two makes no use of `first` [B, T, N], which are stage one's scores.
+        """
         encoding.require_whole("The re-ranker")
         asked = self.reader(inputs.dialogs.questions, inputs.embeddings).last()
         asked = jax.tree.map(lambda state: state[:, :, None], asked)
@@ -45,6 +53,14 @@ class Reranker(MfbPart):
         image = self.attention(Memory(encoding.regions, keys, mask), *guidances)
         scores = exact_matmul(self.fusion(image, *guidances), self.score)
         return jnp.where(words[..., 0] == PAD, -jnp.inf, scores)
+
+    @nn.nowrap
+    def training_set(
+        self, key: jax.Array, scores: jax.Array, targets: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the options to train on [..., top], and the true one's place in them or NONE."""
+        chosen = training_set(key, scores, targets, self.rerank_top, self.rerank_pool)
+        return chosen, jnp.zeros_like(targets)
 
 
 def training_set(

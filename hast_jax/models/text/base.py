@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -79,10 +79,12 @@ class Reader(nn.Module):
 class TextEncoder(Packer):
     """Owns a model's word ids and embeddings, packs its sentences, and makes their readers."""
 
+    weights_name: ClassVar[str] = "embeddings"  # Checkpoints keep its shared weights under this.
+    needs_pretrained: ClassVar[bool] = False
     arithmetic: Arithmetic
     embedding_size: int = at_least(1, default=300)
 
-    def initial_embeddings(self, key: jax.Array) -> jax.Array:
+    def initial_embeddings(self, key: jax.Array) -> Any:
         return nn.initializers.normal(0.3)(key, (len(self.tokenizer), self.embedding_size))
 
     def reader(self, size: int, layers: int, dropout: float = 0, name: str | None = None) -> Reader:

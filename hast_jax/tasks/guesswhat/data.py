@@ -8,11 +8,12 @@ import numpy as np
 
 from hast_jax.core.padding import NONE, PAD, Array
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, Regions
-from hast_jax.data.batching import history_rows, joined_pairs, stacked
+from hast_jax.data.batching import history_rows, joined_pairs, stacked, trunk_of
 from hast_jax.data.preparation import PreparedSplit
 from hast_jax.data.settings import DataSettings, Selection
 from hast_jax.data.split import Split
 from hast_jax.data.synthetic import games
+from hast_jax.data.trunk import Role
 from hast_jax.errors import UserError
 from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
@@ -102,4 +103,8 @@ def _game_dialogs(
     captions = np.full((len(pairs), 1), packer.tokenizer.start)
     history = packer.pack(history_rows(captions, pairs[:, :-1] * asked[:, 1:, None]))
     transcript = packer.pack_growing(pairs) if layout.transcript else None
-    return Dialogs(regions, packer.pack(pairs), history, asked, transcript)
+    # A round's output comes from its answer, so the end id stands in for a withheld one.
+    heard = answers.copy()
+    heard[asked & (answers[..., 0] == PAD), 0] = packer.tokenizer.end
+    trunk = trunk_of(regions, captions[:, :0], questions, heard, layout, Role.ANSWER)
+    return Dialogs(regions, packer.pack(pairs), history, asked, transcript, trunk)

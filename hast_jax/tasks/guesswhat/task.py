@@ -13,6 +13,7 @@ from hast_jax.tasks.guesswhat.hacan import HacanGuesser
 from hast_jax.tasks.guesswhat.model import Guesser, ObjectScorer
 from hast_jax.tasks.guesswhat.probes import game_probes
 from hast_jax.tasks.guesswhat.recurrent import HredGuesser, LstmGuesser
+from hast_jax.tasks.guesswhat.transformer import TransformerGuesser
 from hast_jax.tasks.task import Task
 from hast_jax.tfds_builders.guesswhat_files import Game
 
@@ -25,7 +26,12 @@ _PLACES = "left|right|top|bottom|middle|cent[er]+|front|back|foreground|near|clo
 
 class Guesswhat(Task):
     data, network, metric = GameData, Guesser, "error"
-    encoders: ClassVar = {"hacan": HacanGuesser, "lstm": LstmGuesser, "hred": HredGuesser}
+    encoders: ClassVar = {
+        "hacan": HacanGuesser,
+        "lstm": LstmGuesser,
+        "hred": HredGuesser,
+        "transformer": TransformerGuesser,
+    }
     scorers: ClassVar = {"discriminative": ObjectScorer}
     why_no_chat = (
         "is a GuessWhat?! guesser, which answers no questions. "

@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from hast_jax.core.padding import NONE, PAD
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, Regions, Sentences
-from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, stacked
+from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, stacked, trunk_of
+from hast_jax.data.trunk import Role
 
 if TYPE_CHECKING:
     from hast_jax.tasks.visdial.data import VisdialSplit
@@ -28,7 +30,7 @@ def visdial_batch(
         unannotated = ~relevances.any(axis=-1)
         options[unannotated] = targets[unannotated] = NONE
     if layout.withhold == "history":
-        regions = regions and Regions(*(np.repeat(part, rounds, 0) for part in regions))
+        regions = jax.tree.map(lambda part: np.repeat(part, rounds, 0), regions)
         ids, options = np.repeat(ids, rounds), options.reshape(-1, 1, split.candidates)
         questions, heard, targets = (part.reshape(-1, 1) for part in (questions, heard, targets))
 
@@ -69,7 +71,11 @@ def visdial_dialogs(
         ended = packer.tokenizer.add_start_end(pairs, start=False)
         transcript = packer.pack_growing(history_rows(captions, ended))
     history = packer.pack(history_rows(captions, pairs))
-    return Dialogs(regions, packer.pack(questions), history, questions[..., 0] != PAD, transcript)
+    asked = questions[..., 0] != PAD
+    # No round reads the last answer, so the trunk is spared it.
+    heard = answers * np.pad(asked[:, 1:], [(0, 0), (0, 1)])[..., None]
+    trunk = trunk_of(regions, captions, questions, heard, layout, Role.QUESTION)
+    return Dialogs(regions, packer.pack(questions), history, asked, transcript, trunk)
 
 
 def pack_replies(words: np.ndarray, layout: BatchLayout) -> Sentences:

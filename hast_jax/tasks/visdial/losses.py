@@ -11,7 +11,6 @@ from hast_jax.data.batch import Batch, EncoderInputs
 from hast_jax.errors import UserError
 from hast_jax.hast.advantage import true_options
 from hast_jax.hast.sequence import Alternatives
-from hast_jax.models.heads.reranker import training_set
 from hast_jax.models.network import Network, Params
 from hast_jax.objectives.forward import Forward, Later, StepKeys
 from hast_jax.objectives.losses import n_pair_loss, soft_label_loss
@@ -21,7 +20,7 @@ from hast_jax.objectives.terms import LossTerm
 class DialogForward(Forward):
     def __init__(self, model: Network, params: Params, batch: Batch, keys: StepKeys) -> None:
         super().__init__(model, params, batch, keys)
-        self._inputs = EncoderInputs(batch.dialogs, params["embeddings"])
+        self._inputs = EncoderInputs(batch.dialogs, self.model.embeddings)
         self.encoding = encoding = self.model.encode(batch.dialogs, train=True)
         if model.encodes_answers:
             self._candidates = vectors = self.model.encode_answers(batch.answers)
@@ -55,11 +54,11 @@ class DialogForward(Forward):
 
     def stage_two_loss(self) -> jax.Array:
         """Returns Synergistic Eq. 10-11. A dialog's draw ignores its batch and its device."""
-        batch, sizes = self.batch, (self.model.reranker.rerank_top, self.model.reranker.rerank_pool)
+        batch = self.batch
 
-        def draw(dialog: jax.Array, scores: jax.Array, targets: jax.Array) -> jax.Array:
+        def draw(dialog: jax.Array, scores: jax.Array, targets: jax.Array) -> Any:
             key = jax.random.fold_in(self.keys.sampling, dialog)
-            return training_set(key, scores, targets, *sizes)
+            return self.model.reranker.training_set(key, scores, targets)
 
         scores, targets = jax.lax.stop_gradient(self._scores), self.targets.clip(0)
         # A copy of the true answer is no wrong one, so it becomes an option that does not exist.
@@ -67,13 +66,14 @@ class DialogForward(Forward):
         copies = true_options(words, targets) & (jnp.arange(scores.shape[-1]) != targets[..., None])
         scores = jnp.where(copies, -jnp.inf, scores)
         words = jnp.where(copies[..., None], PAD, words)
-        chosen = jax.vmap(draw)(jnp.asarray(batch.ids), scores, targets)
+        chosen, places = jax.vmap(draw)(jnp.asarray(batch.ids), scores, targets)
         relevances = batch.relevances
         if relevances is not None:
             relevances = jnp.take_along_axis(jnp.where(copies, 0, relevances), chosen, axis=-1)
         words = jnp.take_along_axis(words, chosen[..., None], axis=2)
-        second = self.model.rerank(batch.dialogs, self.encoding, words, train=True)
-        return _label_loss(second, jnp.where(self.targets == NONE, NONE, 0), relevances)
+        first = jnp.take_along_axis(scores, chosen, axis=-1)
+        second = self.model.rerank(batch.dialogs, self.encoding, words, first, train=True)
+        return _label_loss(second, jnp.where(self.targets == NONE, NONE, places), relevances)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

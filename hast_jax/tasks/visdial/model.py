@@ -57,7 +57,8 @@ class Ranker(Network):
         assert self.reranker is not None
         _, chosen = jax.lax.top_k(first, min(self.reranker.rerank_top, first.shape[-1]))
         words = jnp.take_along_axis(option_words, chosen[..., None], axis=2)
-        return merged_scores(first, chosen, self.rerank(dialogs, encoding, words))
+        second = self.rerank(dialogs, encoding, words, jnp.take_along_axis(first, chosen, axis=-1))
+        return merged_scores(first, chosen, second)
 
     def generate(self, dialogs: Dialogs, *options: Any) -> tuple[Beams, jax.Array]:
         return self.search(dialogs, self.encode(dialogs), *options)
@@ -67,9 +68,8 @@ class Ranker(Network):
     ) -> tuple[Beams, jax.Array]:
         """Returns answers [B, T, width] from beam search, and their scores from the last stage."""
         beams = self.stage_one.generate(encoding, self.embeddings, width, steps)
-        return beams, self.rerank(
-            dialogs, encoding, beams.words
-        ) if rerank else beams.log_probabilities
+        first = beams.log_probabilities
+        return beams, self.rerank(dialogs, encoding, beams.words, first) if rerank else first
 
     def encode(self, dialogs: Dialogs, train: bool = False) -> Encoding:
         encoding = self.run_encoder(EncoderInputs(dialogs, self.embeddings), train)
@@ -88,8 +88,13 @@ class Ranker(Network):
         return self.stage_one(encoding, replies, self.embeddings, train)
 
     def rerank(
-        self, dialogs: Dialogs, encoding: Encoding, words: jax.Array, train: bool = False
+        self,
+        dialogs: Dialogs,
+        encoding: Encoding,
+        words: jax.Array,
+        first: jax.Array,
+        train: bool = False,
     ) -> jax.Array:
-        """Returns stage two's scores of the answers `words` [B, T, top, L]."""
+        """Returns stage two's scores of the answers `words` [B, T, top, L], given stage one's."""
         assert self.reranker is not None
-        return self.reranker(EncoderInputs(dialogs, self.embeddings), encoding, words, train)
+        return self.reranker(EncoderInputs(dialogs, self.embeddings), encoding, words, first, train)

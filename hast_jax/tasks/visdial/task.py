@@ -10,8 +10,10 @@ from hast_jax.data.split import Split
 from hast_jax.data.synthetic.random_dialogs import write_dialogs, write_features
 from hast_jax.models.encoders.hacan import Hacan
 from hast_jax.models.encoders.late_fusion import LateFusion
+from hast_jax.models.encoders.transformer import TransformerEncoder
 from hast_jax.models.encoders.two_hop import Hciae, MfbEncoder
 from hast_jax.models.heads.candidates import CandidateScorer
+from hast_jax.models.heads.embedded_candidates import EmbeddedCandidateScorer
 from hast_jax.models.heads.generator import Generator
 from hast_jax.tasks.task import Task
 from hast_jax.tasks.visdial.data import VisdialData, VisdialSplit
@@ -33,8 +35,13 @@ class Visdial(Task):
         "mfb": MfbEncoder,
         "hciae": Hciae,
         "late_fusion": LateFusion,
+        "transformer": TransformerEncoder,
     }
-    scorers: ClassVar = {"discriminative": CandidateScorer, "generative": Generator}
+    scorers: ClassVar = {
+        "discriminative": CandidateScorer,
+        "generative": Generator,
+        "embedded": EmbeddedCandidateScorer,
+    }
     question_types: ClassVar = {
         "colour": r"\b(what|which) colou?rs?\b",
         "number": r"\bhow many\b",
@@ -59,6 +66,8 @@ class Visdial(Task):
 
     def conflicts(self, settings: Any) -> Iterator[str]:
         model = settings.model
+        if model.text == "pretrained" and model.decoder in ("discriminative", "generative"):
+            yield f"model.decoder={model.decoder} needs an LSTM. Set model.decoder=embedded."
         if model.decoder == "generative" and settings.dense.epochs and not model.reranker:
             yield (
                 "Dense labels need a softmax over candidates, which the generative decoder is not "

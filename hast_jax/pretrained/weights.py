@@ -1,10 +1,11 @@
-"""Pretrained weights, from huggingface.co or a folder."""
+"""Published weights, read from safetensors and laid out as Flax has them."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import ml_dtypes  # noqa: F401  It gives NumPy bfloat16, in which many models are published.
 import numpy as np
 import safetensors
 
@@ -13,43 +14,37 @@ from hast_jax.errors import UserError
 
 Params = dict[str, Any]
 
-_TENSORS, _CONFIG = "model.safetensors", "config.json"
+TENSORS, CONFIG = "model.safetensors", "config.json"
 
 
 class Weights:
     """A folder laid out as the publisher's repository. Tensors are read when asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / _TENSORS
+    def __init__(self, folder: Path, option: str, suspects: str = "") -> None:
+        """Messages name the flag or key `option`, or other `suspects` if the model is wrong."""
+        self.path, self._suspects = folder / TENSORS, suspects or option
         if not self.path.is_file():
-            raise UserError(f"{self.path} does not exist. Give --weights the folder that holds it.")
+            raise UserError(f"{self.path} does not exist. Give {option} the folder that holds it.")
         try:
             self._tensors = safetensors.safe_open(self.path, "numpy")
         except safetensors.SafetensorError as error:
             raise cut_off(self.path, error) from error
-        with self.path.open("rb") as file:
-            self.digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
-    @classmethod
-    def download(cls, repository: str, revision: str) -> Weights:
-        try:
-            for name in (_CONFIG, _TENSORS):
-                path = huggingface_hub.hf_hub_download(repository, name, revision=revision)
-        except Exception as error:  # The hub passes on whatever its HTTP client raises.
-            raise UserError(
-                f"Cannot download {repository} from huggingface.co ({type(error).__name__}). "
-                f"Put its {_TENSORS} and {_CONFIG} in a folder, and name that with --weights."
-            ) from error
-        return cls(Path(path).parent)
+    @functools.cached_property
+    def digest(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors.keys()  # noqa: SIM118  The file is no mapping.
 
     def config(self) -> Any:
-        return read_json(self.path.with_name(_CONFIG))
+        return read_json(self.path.with_name(CONFIG))
 
     def shape(self, name: str) -> list[int]:
-        try:
-            return self._tensors.get_slice(name).get_shape()
-        except safetensors.SafetensorError as error:
-            raise self.unsuitable(f"it has no {name}") from error
+        if name not in self:
+            raise self.unsuitable(f"it has no {name}")
+        return self._tensors.get_slice(name).get_shape()
 
     def tensor(self, name: str) -> np.ndarray:
         self.shape(name)
@@ -66,9 +61,9 @@ class Weights:
         return {"kernel": kernel, "bias": self.tensor(f"{name}.bias")}
 
     def layer_norm(self, name: str) -> Params:
-        return {"scale": self.tensor(f"{name}.weight"), "bias": self.tensor(f"{name}.bias")}
+        # Google's own BERT models keep TensorFlow's names.
+        scale, bias = ("gamma", "beta") if f"{name}.gamma" in self else ("weight", "bias")
+        return {"scale": self.tensor(f"{name}.{scale}"), "bias": self.tensor(f"{name}.{bias}")}
 
     def unsuitable(self, reason: str) -> UserError:
-        return UserError(
-            f"{self.path} does not suit this backbone: {reason}. Check --backbone and --weights."
-        )
+        return UserError(f"{self.path} does not suit this model: {reason}. Check {self._suspects}.")

@@ -1,0 +1,1 @@
+"""One transformer, configured for each family of published models."""

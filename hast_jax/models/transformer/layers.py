@@ -1,0 +1,96 @@
+"""The transformer's layers. A caller gives the mask, and may give earlier keys and values."""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Architecture:
+    width: int
+    depth: int
+    heads: int
+    inner_width: int
+    epsilon: float
+    norm_first: bool = False  # BERT normalises after each residual sum, and later families before.
+
+
+class Projections(NamedTuple):
+    """What attention made of some tokens. Each is [layers, B, S, heads, head width]."""
+
+    queries: jax.Array
+    keys: jax.Array
+    values: jax.Array
+
+
+class Sight(NamedTuple):
+    """What each of a row's Q tokens attends to: P earlier tokens, if any, and then the Q."""
+
+    mask: jax.Array | None = None  # [B, Q, P + Q]; without it, every token sees every other
+    rows: jax.Array | None = None  # [B] the row of the earlier tokens that each row continues
+
+
+class Layer(nn.Module):
+    architecture: Architecture
+    arithmetic: Arithmetic
+    dropout: float
+
+    @nn.compact
+    def __call__(
+        self, tokens: jax.Array, past: Projections | None, sight: Sight
+    ) -> tuple[jax.Array, Projections]:
+        sizes, dense = self.architecture, self.arithmetic.dense
+        drop = nn.Dropout(self.dropout, deterministic=False)
+
+        def around(name: str) -> tuple[nn.Module, nn.Module]:
+            norm = nn.LayerNorm(sizes.epsilon, name=name)
+            return (norm, jnp.asarray) if sizes.norm_first else (jnp.asarray, norm)
+
+        before, after = around("attention_norm")
+        projected = dense(3 * sizes.width, name="projections")(before(tokens))
+        by_head = self.arithmetic.as_operand(projected).reshape(
+            *tokens.shape[:2], 3, sizes.heads, -1
+        )
+        own = Projections(*jnp.unstack(by_head, axis=2))
+        attended = self._attend(own, past, sight).reshape(tokens.shape)
+        tokens = after(tokens + drop(dense(sizes.width, name="attended")(attended)))
+
+        before, after = around("mlp_norm")
+        inner = nn.gelu(dense(sizes.inner_width, name="widen")(before(tokens)), approximate=False)
+        return after(tokens + drop(dense(sizes.width, name="narrow")(inner))), own
+
+    def _attend(self, own: Projections, past: Projections | None, sight: Sight) -> jax.Array:
+        keys, values = own.keys, own.values
+        if past is not None and sight.rows is not None:
+            keys = jnp.concatenate([take_rows(past.keys, sight.rows), keys], axis=1)
+            values = jnp.concatenate([take_rows(past.values, sight.rows), values], axis=1)
+        mask = None if sight.mask is None else sight.mask[:, None]
+        with jax.default_matmul_precision("default" if self.arithmetic.bfloat16 else "highest"):
+            return jax.nn.dot_product_attention(own.queries, keys, values, mask=mask)
+
+
+class Transformer(nn.Module):
+    """Each weight has a leading axis of layers, so that one compiled layer serves them all."""
+
+    architecture: Architecture
+    arithmetic: Arithmetic = Arithmetic()
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self, tokens: jax.Array, past: Projections | None = None, sight: Sight | None = None
+    ) -> tuple[jax.Array, Projections]:
+        """Reads `tokens` [B, Q, width], which may continue the tokens that `past` came from."""
+        layers = nn.scan(
+            Layer,
+            variable_axes={"params": 0},
+            split_rngs={"params": True, "dropout": True},
+            in_axes=(0, nn.broadcast),
+            length=self.architecture.depth,
+        )(self.architecture, self.arithmetic, self.dropout, name="layers")
+        return layers(tokens, past, sight or Sight())

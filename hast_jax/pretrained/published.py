@@ -1,0 +1,103 @@
+"""The published text model that a run starts from, and of which the run keeps a copy."""
+
+import dataclasses
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from hast_jax.core.files import in_bucket, local_path, read_json, require_file
+from hast_jax.core.storage import cache_folder, copy_file
+from hast_jax.errors import UserError
+from hast_jax.pretrained.hub import download
+from hast_jax.pretrained.weights import CONFIG, TENSORS, Weights
+
+TOKENIZER = "tokenizer.json"
+FILES = (CONFIG, TOKENIZER, TENSORS)
+_KEY = "model.pretrained"
+# Whether the family's positions start after the id of its padding.
+_FAMILIES = {"bert": False, "roberta": True, "xlm-roberta": True}
+# The recipes' models stay at these revisions, so that their results can be repeated.
+_REVISIONS = {
+    "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
+
+
+def names_folder(name: str) -> bool:
+    """A Hugging Face name has at most one slash, and never starts as a path does."""
+    return name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.exists(name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Published:
+    """A local folder with the files of a BERT or RoBERTa model."""
+
+    folder: Path
+
+    @classmethod
+    def find(cls, name: str) -> Published:
+        """Takes a folder, or a Hugging Face name that may end in `@revision`."""
+        if names_folder(name):
+            published = cls(local_path(name))
+        else:
+            repository, _, revision = name.partition("@")
+            revision = revision or _REVISIONS.get(repository, "main")
+            # The config comes first, so that an unsuitable model costs no long download.
+            first = cls(download(repository, revision, FILES, _KEY, only=CONFIG))
+            first.require_known_family()
+            published = cls(download(repository, first.folder.name, FILES, _KEY))
+        for file in FILES:
+            require_file(published.folder / file)
+        published.require_known_family()
+        return published
+
+    @classmethod
+    def kept_in(cls, folder: Any, digest: str) -> Published:
+        """Opens the copy that `keep_in` made, which may lie in a bucket."""
+        local = cache_folder() / "pretrained" / digest if in_bucket(folder) else Path(folder)
+        for name in FILES:
+            if not (local / name).exists():
+                require_file(folder / name)
+                copy_file(folder / name, local / name)
+        if (published := cls(local)).digest != digest:
+            raise UserError(f"{local / TENSORS} is damaged, or not the run's. Copy it again.")
+        return published
+
+    def keep_in(self, folder: Any) -> None:
+        for name in FILES:
+            copy_file(self.folder / name, folder / name)
+
+    def require_known_family(self) -> None:
+        family = self.config.get("model_type") if isinstance(self.config, dict) else None
+        if not isinstance(family, str) or family not in _FAMILIES:
+            raise UserError(
+                f"{self.folder / CONFIG} has the model_type {family}, but {_KEY} must be of "
+                f"the type {', '.join(_FAMILIES)}."
+            )
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.folder / CONFIG)
+
+    def size(self, name: str) -> int:
+        """Returns a whole number from the config."""
+        if type(value := self.config.get(name)) is not int or value < 1:
+            raise UserError(f"{self.folder / CONFIG} must give {name} as a positive number.")
+        return value
+
+    @property
+    def first_position(self) -> int:
+        return self.config.get("pad_token_id", 1) + 1 if _FAMILIES[self.config["model_type"]] else 0
+
+    @property
+    def positions(self) -> int:
+        """Returns the length of the longest text that the model can read."""
+        return self.size("max_position_embeddings") - self.first_position
+
+    def weights(self) -> Weights:
+        return Weights(self.folder, _KEY)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return self.weights().digest

@@ -1,0 +1,42 @@
+"""A small BERT with random weights, so that the transformer is checked without a download."""
+
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from safetensors.numpy import save_file
+
+from hast_jax.core.files import write_json
+from hast_jax.models.transformer.bert import BERT_LAYERS
+from hast_jax.pretrained.published import TOKENIZER
+from hast_jax.pretrained.weights import CONFIG, TENSORS
+
+_WIDTH, _DEPTH, _POSITIONS = 32, 2, 512
+
+
+def write_random_bert(folder: Path, words: int) -> None:
+    """Its vocabulary has the words `w1`, `w2` and so on, as random dialogs do."""
+    pieces = ["[UNK]", "[CLS]", "[SEP]", "?", *(f"w{word}" for word in range(1, words))]
+    config = {"model_type": "bert", "vocab_size": len(pieces), "layer_norm_eps": 1e-6}
+    config |= {"hidden_size": _WIDTH, "num_hidden_layers": _DEPTH, "num_attention_heads": 2}
+    write_json(folder / CONFIG, config | {"max_position_embeddings": _POSITIONS})
+
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    frame = [{"ids": [vocabulary["[CLS]"]]}, {"seq": "A"}, {"ids": [vocabulary["[SEP]"]]}]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(frame)
+    tokenizer.save(folder / TOKENIZER)
+
+    tables = {"word": len(pieces), "position": _POSITIONS, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings": (rows, _WIDTH) for name, rows in tables.items()}
+    norms, names = ["embeddings.LayerNorm"], BERT_LAYERS
+    for layer in map(names.layer.format, range(_DEPTH)):
+        dense = *names.projections, names.attended, names.widen, names.narrow
+        shapes |= {f"{layer}.{name}": (_WIDTH, _WIDTH) for name in dense}
+        norms += [f"{layer}.{names.attention_norm}", f"{layer}.{names.mlp_norm}"]
+    rng = np.random.default_rng(0)
+    tensors = {f"{name}.weight": rng.normal(0, _WIDTH**-0.5, own) for name, own in shapes.items()}
+    tensors |= {f"{name}.weight": rng.normal(1, 0.1, _WIDTH) for name in norms}
+    tensors |= {f"{name}.bias": rng.normal(0, 0.1, _WIDTH) for name in (*shapes, *norms)}
+    save_file({name: own.astype(np.float32) for name, own in tensors.items()}, folder / TENSORS)
