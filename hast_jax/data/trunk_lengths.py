@@ -8,7 +8,7 @@ from hast_jax.data.trunk import FRAME_TOKENS, LENGTH_STEP, TrunkShape
 from hast_jax.pretrained.pieces import PieceTokenizer
 
 # Fewer dialogs of one length would not repay its compilation.
-_FEWEST_DIALOGS = 256
+_FEWEST_DIALOGS = 128
 
 
 def padded_lengths(split: Split, shape: TrunkShape, withhold: str) -> np.ndarray:

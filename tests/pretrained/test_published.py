@@ -17,7 +17,7 @@ from hast_jax.models.transformer.bert import Bert, Tokens, load_bert
 from hast_jax.models.transformer.layers import Sight
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.published import Published
-from tests.reference.transformer import published_states
+from tests.reference.transformer import published_states, published_words
 from tests.samples import write_json
 from tests.tiny_bert import pieces, write_bert
 
@@ -69,7 +69,10 @@ def test_remembered_vectors_are_those_of_the_published_weights(tmp_path, monkeyp
     sentences = [pieces(text) for text in ("yes", "a big red dog", "dog red big a", "no")]
     words = np.array([own + [0] * (5 - len(own)) for own in [*sentences, []]])
     framed = (np.array([tokenizer.start, *own, tokenizer.end]) - 1 for own in sentences)
-    expected = [published_states(tmp_path, ids, 0 * ids).mean(axis=0) for ids in framed]
+    expected = [
+        np.r_[published_states(tmp_path, ids, 0 * ids).mean(axis=0), published_words(tmp_path, own)]
+        for ids, own in zip(framed, sentences, strict=True)
+    ]
     vectors = SentenceVectors(tokenizer)
     vectors.remember(words[2::-1, :4])
     np.testing.assert_allclose(vectors(words), [*expected, 0 * expected[0]], atol=2e-3)

@@ -72,6 +72,17 @@ def published_states(folder, ids, types):
     return x
 
 
+def unit_words(table, xp=np):
+    centred = table - table.mean(axis=0)
+    return centred / xp.linalg.norm(centred, axis=1, keepdims=True)
+
+
+def published_words(folder, ids):
+    """The product's table of words has a row of zeros first, which counts in its mean."""
+    table = load_file(folder / "model.safetensors")["embeddings.word_embeddings.weight"]
+    return unit_words(np.pad(table, [(1, 0), (0, 0)]))[ids].sum(axis=0) / math.sqrt(len(ids))
+
+
 class LiteralTransformer:
     """`history(dialog, t)` gives the first round that round t still sees."""
 
@@ -89,16 +100,27 @@ class LiteralTransformer:
         ]
 
     def context(self, dialog, t, answer=None):
-        weights = self.params["encoder"]
-        mean = self._last_turn(dialog, t, answer).mean(axis=0)
-        output = linear(weights["output"], norm(mean, weights["norm"], 1e-6, self.xp))
-        return output / math.sqrt(len(output))
+        weights, xp = self.params["encoder"], self.xp
+        hidden, ids, count = self._read(dialog, t, answer)
+        mean = hidden[-count:].mean(axis=0)
+        output = linear(weights["output"], norm(mean, weights["norm"], 1e-6, xp))
+        output = output / math.sqrt(len(output))
+        if "pointer" not in weights:
+            return output
+        is_word, pointer = ~np.isin(ids, [0, self.start, self.end]), weights["pointer"]
+        directions = unit_words(jax.lax.stop_gradient(self.params["pretrained"]["words"]), xp)
+        queries, keys = linear(pointer["query"], hidden[-count:]), linear(pointer["key"], hidden)
+        taken = attention(queries, keys, directions[ids], 1, is_word, xp)
+        gates = 10 * (1 + linear(pointer["gate"], hidden[-count:]))
+        return xp.concatenate([output, (gates * taken).mean(axis=0)])
 
     def correction(self, dialog, t, option):
         """What stage two adds to an option's score."""
-        return self._last_turn(dialog, t, option).mean(axis=0) @ self.params["reranker"]["score"]
+        hidden, _, count = self._read(dialog, t, option)
+        return hidden[-count:].mean(axis=0) @ self.params["reranker"]["score"]
 
-    def _last_turn(self, dialog, t, answer):
+    def _read(self, dialog, t, answer):
+        """The sequence's hidden states and ids, and the length of its last turn."""
         xp, weights = self.xp, self.params["pretrained"]
         turns = [([self.start, *dialog.names, self.end, *dialog.caption, self.end], CONTEXT)]
         for earlier in dialog.rounds[self.history(dialog, t) : t]:
@@ -109,8 +131,8 @@ class LiteralTransformer:
         x = weights["words"][ids] + weights["roles"][roles] + weights["positions"][: len(ids)]
         if dialog.regions is not None:
             x = xp.concatenate([self._regions(dialog), x])
-            order = np.concatenate([np.zeros(len(dialog.regions)), order])
-        return self._layers(x, order[:, None] >= order)[-len(turns[-1][0]) :]
+            order, ids = (np.pad(own, (len(dialog.regions), 0)) for own in (order, ids))
+        return self._layers(x, order[:, None] >= order), ids, len(turns[-1][0])
 
     def _regions(self, dialog):
         own, tables = self.params["encoder"], self.params["pretrained"]
@@ -140,5 +162,6 @@ class LiteralTransformer:
             bag = weights["pieces"][np.array(option)].sum(axis=0) / math.sqrt(len(option))
             joined = xp.concatenate([frozen, bag + weights["lengths"][len(option)]])
             inner = gelu(linear(weights["widen"], joined), xp)
-            self._vectors[tuple(option)] = linear(weights["narrow"], inner)
+            words = published_words(self.folder, option).astype(np.float16)
+            self._vectors[tuple(option)] = xp.concatenate([linear(weights["narrow"], inner), words])
         return self._vectors[tuple(option)]

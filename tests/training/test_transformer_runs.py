@@ -25,7 +25,13 @@ def training(workdir, source, model, *overrides, config="transformer:small"):
 
 
 def fitting(phase, epochs):
-    keys = f"epochs={epochs}", "learning_rate=0.03", "warmup_steps=0", "group_rates=pretrained=1"
+    keys = (
+        f"epochs={epochs}",
+        "learning_rate=0.03",
+        "warmup_steps=0",
+        "group_rates=pretrained=1",
+        "frozen=",
+    )
     return [f"{phase}.{own}" for own in keys]
 
 
@@ -153,7 +159,9 @@ def test_own_dialogs_in_chinese_and_a_dialog_past_the_positions(cli, model_dir, 
         return {"image_id": image_id, "caption": caption, "dialog": turns}
 
     write_lines(tmp_path / "dialogs_train.jsonl", [record(own) for own in range(10)])
-    write_lines(tmp_path / "dialogs_val.jsonl", [record(20), record(21), record(22), record(23, 12)])
+    write_lines(
+        tmp_path / "dialogs_val.jsonl", [record(20), record(21), record(22), record(23, 12)]
+    )
     recipe = *BRIEF, "data.features=none", *fitting("supervised", 40)
     result = cli.result(*training(tmp_path / "run", tmp_path, model_dir, *recipe))
     assert "unknown to the model" not in cli.messages

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from hast_jax.models.heads.candidates import CandidateScorer
 from hast_jax.models.layers.arithmetic import take_rows
 from hast_jax.models.text.pretrained import EmbeddedAnswers
+from hast_jax.models.transformer.layers import gelu
 
 _BAG_WIDTH, _LENGTHS = 128, 21
 
@@ -17,6 +18,7 @@ class EmbeddedCandidateScorer(CandidateScorer):
     """An MLP over a candidate's frozen sentence vector, a bag of its pieces, and its length."""
 
     needs_pretrained: ClassVar[bool] = True
+    copy_words: bool = True  # Then the directions of its words follow, for the encoder's pointer.
 
     @nn.compact
     def __call__(self, answers: EmbeddedAnswers, embeddings: Any, width: int | None) -> jax.Array:
@@ -32,6 +34,8 @@ class EmbeddedCandidateScorer(CandidateScorer):
         bags = summed(take_rows(table("pieces", len(self.text.tokenizer)), answers.pieces))
         bags /= jnp.sqrt(jnp.maximum(lengths, 1))[:, None]
         bags += take_rows(table("lengths", _LENGTHS), jnp.minimum(lengths, _LENGTHS - 1))
-        frozen = jax.nn.standardize(jnp.asarray(answers.vectors, jnp.float32))
-        inner = dense(2 * self.hidden_size, name="widen")(jnp.concatenate([frozen, bags], axis=-1))
-        return dense(width or self.hidden_size, name="narrow")(nn.gelu(inner, approximate=False))
+        sentences, words = jnp.split(jnp.asarray(answers.vectors, jnp.float32), 2, axis=-1)
+        frozen, words = jax.nn.standardize(sentences), words if self.copy_words else words[:, :0]
+        inner = dense(self.hidden_size, name="widen")(jnp.concatenate([frozen, bags], axis=-1))
+        own_width = width - words.shape[1] if width else self.hidden_size
+        return jnp.concatenate([dense(own_width, name="narrow")(gelu(inner)), words], axis=-1)

@@ -36,7 +36,7 @@ class AnswerSizes(NamedTuple):
 class EmbeddedAnswers(Sentences):
     """Answers as the published model has embedded them, and their pieces without padding."""
 
-    vectors: Array  # [S, width]
+    vectors: Array  # [S, 2 * width] from `SentenceVectors`
     pieces: Array  # [P] the ids of one answer after another
     owners: Array  # [P] the answer of each piece, or S for padding
 
@@ -86,11 +86,16 @@ class PretrainedText(TextEncoder):
         return load_bert(self.tokenizer.published)
 
     def run(
-        self, weights: Params, *inputs: Any, dropout: float = 0.0, key: jax.Array | None = None
+        self,
+        weights: Params,
+        *inputs: Any,
+        dropout: float = 0.0,
+        key: jax.Array | None = None,
+        **more: Any,
     ) -> Any:
         """Calls `Bert`. It is a pure function, so that it can stand in a loop."""
         bert, keys = self.bert.clone(dropout=dropout), {} if key is None else {"dropout": key}
-        return bert.apply({"params": weights}, *inputs, rngs=keys)
+        return bert.apply({"params": weights}, *inputs, **more, rngs=keys)
 
     def reader(self, size: int, layers: int, dropout: float = 0, name: str | None = None) -> Reader:
         raise UserError("model.text=pretrained has no readers. Its parts read the dialog's trunk.")

@@ -17,6 +17,7 @@ from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.transformer.bert import Bert, Tokens, load_bert
 from hast_jax.models.transformer.chunks import Chunks, sum_over_chunks
 from hast_jax.models.transformer.layers import Sight
+from hast_jax.models.transformer.pointer import word_directions
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.published import Published
 
@@ -25,10 +26,13 @@ _CHUNK_WIDTH = 64
 
 
 class SentenceVectors:
-    """Gives the mean of a sentence's last hidden states, in half precision."""
+    """Gives the mean of a sentence's last hidden states, and the sum of its words' directions.
+
+    That sum is divided by the root of their number. Both parts are in half precision.
+    """
 
     def __init__(self, tokenizer: PieceTokenizer) -> None:
-        self._tokenizer, self._width = tokenizer, tokenizer.published.size("hidden_size")
+        self._tokenizer, self._width = tokenizer, 2 * tokenizer.published.size("hidden_size")
         self._tables: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def remember(self, words: np.ndarray) -> None:
@@ -82,14 +86,17 @@ def _embedder(published: Published, digest: str) -> Callable[[np.ndarray], jax.A
         roles = jnp.full_like(chunks.offsets, Role.CONTEXT)
         tokens = Tokens(ids[chunks.texts, chunks.offsets], chunks.offsets, roles)
         hidden: Any = bert.apply({"params": weights}, tokens, Sight(chunks.same_text()))[0]
-        zeros = jnp.zeros((len(ids), hidden.shape[-1]))
-        return zeros.at[chunks.texts].add(hidden * chunks.real[..., None])
+        count = jnp.sum(chunks.same_text(), axis=-1, keepdims=True)
+        is_word = (chunks.offsets[..., None] > 0) & (chunks.offsets[..., None] < count - 1)
+        words = word_directions(weights["words"], tokens.ids) * is_word
+        shares = jnp.concatenate([hidden / count, words / jnp.maximum(count - 2, 1) ** 0.5], -1)
+        zeros = jnp.zeros((len(ids), shares.shape[-1]))
+        return zeros.at[chunks.texts].add(shares * chunks.real[..., None])
 
     @jax.jit
-    def means(weights: Any, ids: jax.Array) -> jax.Array:
+    def embed(weights: Any, ids: jax.Array) -> jax.Array:
         lengths = jnp.sum(ids != PAD, axis=-1)
         at_once = 8 if jax.default_backend() == "cpu" else 128
-        total = sum_over_chunks(sums, (weights, ids), lengths[None], ids.shape[1], at_once)
-        return total / jnp.maximum(lengths, 1)[:, None]
+        return sum_over_chunks(sums, (weights, ids), lengths[None], ids.shape[1], at_once)
 
-    return functools.partial(means, jax.device_put(load_bert(published)))
+    return functools.partial(embed, jax.device_put(load_bert(published)))

@@ -3,6 +3,7 @@
 A branch sees the trunk up to its question, and itself. Its positions go on from the question's.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ def branch_means(
         own = ids[chunks.rows[:, None], chunks.texts, chunks.offsets]
         tokens = Tokens(own, fork.position + chunks.offsets, jnp.full_like(own, Role.ANSWER))
         key = None if key is None else jax.random.fold_in(key, chunks.turn)
-        sight = _sight(read, chunks, fork, chunks.same_text())
+        sight = _sight(read.past.keys.shape[2], chunks, fork, chunks.same_text())
         hidden, _ = text.run(read.weights, tokens, sight, read.past, dropout=dropout, key=key)
         along = jnp.sum(hidden * direction, axis=-1) * chunks.real
         return jnp.zeros(ids.shape[:2]).at[chunks.rows[:, None], chunks.texts].add(along)
@@ -79,19 +80,25 @@ def branch_means(
     ids = words.reshape(dialogs, -1, length)
     lengths = jnp.sum(words != PAD, axis=-1) * (forks.end > 0)[..., None]
     width = max(_CHUNK_WIDTH, length)
-    at_once = _at_once(text, width, ids.size // 4)
+    at_once = _at_once(text.arithmetic.wide, width, ids.size // 4)
     shared = read, forks, ids, direction, key
     total = sum_over_chunks(sums, shared, lengths.reshape(dialogs, -1), width, at_once)
     return total.reshape(lengths.shape) / jnp.maximum(lengths, 1)
 
 
 def tampered_means(
-    text: Any, trunk: Trunk, read: ReadTrunk, means: jax.Array, answers: jax.Array
+    read_on: Callable[[Any, Tokens, Sight], jax.Array],
+    trunk: Trunk,
+    read: Any,
+    means: jax.Array,
+    answers: jax.Array,
+    wide: bool,
 ) -> jax.Array:
-    """Returns each round's mean hidden state [K, B, S, T, width] after a changed answer.
+    """Returns each round's mean state [K, B, S, T, width] after a changed answer.
 
     `answers` [K, B, S, L] replace those of the first S rounds, one at a time. Such a branch goes
-    on with the turns that follow its answer in the trunk. `means` [B, T, width] are the trunk's.
+    on with the turns that follow its answer in the trunk. `means` [B, T, width] are the trunk's,
+    and `read_on(read, tokens, sight)` gives the states of tokens that continue it.
     """
     lanes, dialogs, changed, length = answers.shape
     rounds, width = means.shape[1], trunk.ids.shape[1] + length
@@ -133,9 +140,10 @@ def tampered_means(
             moved = jnp.where(in_answer, fork.position + chunks.offsets, positions + shift)
             tokens = Tokens(jnp.where(in_answer, words, ids), jnp.maximum(moved, 0), roles)
             real = chunks.real & (tokens.ids != PAD)
-            sight = _sight(read, chunks, fork, in_order & real[:, None])
-            hidden, _ = text.run(read.weights, tokens, sight, read.past)
-            counted = jnp.pad(hidden, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+            sight = _sight(trunk.ids.shape[1], chunks, fork, in_order & real[:, None])
+            counted = jnp.pad(
+                read_on(read, tokens, sight), [(0, 0), (0, 0), (0, 1)], constant_values=1
+            )
             zeros = jnp.zeros((dialogs, changed, rounds, counted.shape[-1]))
             place = rows, chunks.texts % changed, in_round
             return zeros.at[place].add(counted * (real & is_read)[..., None])
@@ -144,16 +152,16 @@ def tampered_means(
 
     lengths = jnp.where(starts > 0, gaps + stops - resumes, 0)
     shared = trunk, read, answers, (starts, resumes, gaps)
-    at_once = _at_once(text, lanes * width, lanes * width * dialogs)
+    at_once = _at_once(wide, lanes * width, lanes * width * dialogs)
     total, count = jnp.split(sum_over_chunks(sums, shared, lengths, width, at_once), [-1], axis=-1)
     # A round that does not see the changed answer keeps its output.
     return jnp.where(count > 0, total / jnp.maximum(count, 1), means[:, None])
 
 
-def _sight(read: ReadTrunk, chunks: Chunks, fork: Forks, own: jax.Array) -> Sight:
-    earlier = visible(fork.context_end, fork.first, fork.end, read.past.keys.shape[2])
+def _sight(slots: int, chunks: Chunks, fork: Forks, own: jax.Array) -> Sight:
+    earlier = visible(fork.context_end, fork.first, fork.end, slots)
     return Sight(jnp.concatenate([earlier, own], axis=-1), chunks.rows)
 
 
-def _at_once(text: Any, chunk_tokens: int, usual_tokens: int) -> int:
-    return max(min(_TOKENS_AT_ONCE[text.arithmetic.wide], usual_tokens) // chunk_tokens, 1)
+def _at_once(wide: bool, chunk_tokens: int, usual_tokens: int) -> int:
+    return max(min(_TOKENS_AT_ONCE[wide], usual_tokens) // chunk_tokens, 1)

@@ -35,6 +35,11 @@ class Sight(NamedTuple):
     rows: jax.Array | None = None  # [B] the row of the earlier tokens that each row continues
 
 
+def gelu(values: jax.Array) -> jax.Array:
+    """JAX's exact form goes through erfc, which takes a CPU over twice as long."""
+    return values * (0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5))
+
+
 class Layer(nn.Module):
     architecture: Architecture
     arithmetic: Arithmetic
@@ -61,7 +66,7 @@ class Layer(nn.Module):
         tokens = after(tokens + drop(dense(sizes.width, name="attended")(attended)))
 
         before, after = around("mlp_norm")
-        inner = nn.gelu(dense(sizes.inner_width, name="widen")(before(tokens)), approximate=False)
+        inner = gelu(dense(sizes.inner_width, name="widen")(before(tokens)))
         return after(tokens + drop(dense(sizes.width, name="narrow")(inner))), own
 
     def _attend(self, own: Projections, past: Projections | None, sight: Sight) -> jax.Array:

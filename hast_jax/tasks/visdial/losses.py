@@ -71,6 +71,8 @@ class DialogForward(Forward):
         if relevances is not None:
             relevances = jnp.take_along_axis(jnp.where(copies, 0, relevances), chosen, axis=-1)
         words = jnp.take_along_axis(words, chosen[..., None], axis=2)
+        if relevances is None:  # A round whose set lacks the true option has no loss.
+            words = jnp.where((places == NONE)[..., None, None], PAD, words)
         first = jnp.take_along_axis(scores, chosen, axis=-1)
         second = self.model.rerank(batch.dialogs, self.encoding, words, first, train=True)
         return _label_loss(second, jnp.where(self.targets == NONE, NONE, places), relevances)
