@@ -126,6 +126,12 @@ def pieces(text, cap=None):
     return [1 + 4 + PIECES.index(word) for word in text.replace("?", " ?").split()[:cap]]
 
 
+def varied_params(model, batch):
+    params = samples.random_params(model, batch, scale=0.5)
+    # With scales around 0, little of a token would get through the layers.
+    return jax.tree.map_with_path(lambda path, own: own + (path[-1].key == "scale"), params)
+
+
 class BertSample:
     """The train split twice: through the product's pipeline, and as plain lists of ids."""
 
@@ -146,9 +152,7 @@ class BertSample:
         return make_batch(split or self.split, indices, size or len(indices), layout)
 
     def params(self, model):
-        params = samples.random_params(model, self.batch(model, [0]), scale=0.5)
-        # With scales around 0, little of a token would get through the layers.
-        return jax.tree.map_with_path(lambda path, own: own + (path[-1].key == "scale"), params)
+        return varied_params(model, self.batch(model, [0]))
 
     def _plain(self, index, data):
         dialog, orders = data["dialogs"][index], self.split.dialog(index).options.tolist()

@@ -67,7 +67,7 @@ def evaluate(
 def _kind(member: TrainedRun) -> tuple[object, ...]:
     """Returns what decides how widely a model's scores spread."""
     model = member.record.settings.model
-    return model.encoder, model.decoder, model.temperature, member.reranks
+    return model.encoder, model.decoder, model.pretrained, model.temperature, member.reranks
 
 
 def _same_dialogs(first: Split, other: Split) -> bool:

@@ -9,7 +9,7 @@ from hast_jax.core import hosts
 from hast_jax.core.files import local_path
 from hast_jax.core.keys import keys_of, narrow, one_of
 from hast_jax.core.storage import stored_path
-from hast_jax.data.split import Split
+from hast_jax.data.split import CLASS_NAMES, Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
@@ -20,7 +20,7 @@ class Request:
     """Holds the options that `evaluate` and `generate` share. Their flags have the same names."""
 
     split: str = one_of("val", "train", "test")
-    withhold: str = one_of("", "history", "answers", "image")
+    withhold: str = one_of("", "history", "answers", "image", "class_names")
     phase: str = ""
     checkpoint: str = one_of("best", "latest")
     output: str = ""
@@ -47,6 +47,8 @@ class Request:
         trained = TrainedRun.load(workdir, self.phase, self.checkpoint)
         if self.withhold == "image" and not trained.record.features.width:
             raise UserError("The run has data.features=none, so there is no image to withhold.")
+        if self.withhold == "class_names" and CLASS_NAMES not in trained.record.region_details:
+            raise UserError(f"{trained.path} reads no class names, so there are none to withhold.")
         return trained
 
     def named_output(self, files: Sequence[str]) -> ResultsFolder | None:

@@ -188,7 +188,12 @@ def _labels(add: Add) -> None:
 def _run_on_split(add: Add) -> None:
     add("--split", choices=SPLITS, default="val")
     add("--output", default="", metavar="FOLDER", help="default: a folder in WORKDIR/evaluation")
-    add("--withhold", choices=("history", "answers", "image"), default="", help="hide that")
+    add(
+        "--withhold",
+        choices=("history", "answers", "image", "class_names"),
+        default="",
+        help="hide that",
+    )
     _checkpoint_and_data(add)
 
 

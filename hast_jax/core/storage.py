@@ -41,18 +41,17 @@ def cache_folder() -> Path:
 def cached_array(kind: str, digest: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Returns `compute()`, which runs only if the cache has no array of that kind and digest."""
     path = cache_folder() / kind / f"{digest}.npy"
-    if path.exists():
+    if not path.exists():
+        np.save(saved := io.BytesIO(), array := compute())
         try:
-            with path.open("rb") as file:
-                return np.load(file)
-        except (ValueError, EOFError) as error:
-            raise UserError(f"{path} is damaged ({error}). Delete it.") from error
-    np.save(saved := io.BytesIO(), array := compute())
+            write_bytes(path, saved.getvalue())
+        except (UserError, OSError) as error:
+            say(f"The {kind.replace('_', ' ')} will be computed again next time. {error}")
+            return array
     try:
-        write_bytes(path, saved.getvalue())
-    except (UserError, OSError) as error:
-        say(f"They will be encoded again next time. {error}")
-    return array
+        return np.load(path, mmap_mode="r")
+    except (ValueError, EOFError) as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it.") from error
 
 
 def copy_files(source: Any, target: Any, last: str) -> None:

@@ -75,7 +75,7 @@ class BatchLayout:
     true_replies: bool = False
     replies: bool = False
     relevances: bool = False  # Then only annotated rounds have options and targets.
-    withhold: str = ""  # It is "image", "history" or "answers"; see `make_batch`.
+    withhold: str = ""  # It is "image", "class_names", "history" or "answers"; see `make_batch`.
 
 
 class Regions(NamedTuple):

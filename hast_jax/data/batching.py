@@ -49,7 +49,8 @@ def padded_regions(
     if not layout.trunk:
         return Regions(features, mask)
     boxes = stacked([image.unit_boxes() for image in images], (*shape[:2], 4), fill=0.0)
-    words = layout.trunk.class_words(image.classes for image in images)
+    named = [] if layout.withhold == "class_names" else images
+    words = layout.trunk.class_words(image.classes for image in named)
     return Regions(
         features, mask, boxes, stacked(words, (len(mask), layout.trunk.names_length), PAD)
     )

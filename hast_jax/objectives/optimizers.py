@@ -31,8 +31,8 @@ class AdamW(Optimizer):
 
     def __call__(self, learning_rate: jax.Array) -> optax.GradientTransformation:
         def is_matrix(path: jax.tree_util.KeyPath, weights: jax.Array) -> bool:
-            # A transformer stacks the vectors of all its layers.
-            return weights.ndim > 1 + any(getattr(key, "key", "") == "layers" for key in path)
+            # The pretrained transformer stacks the vectors of all its layers.
+            return weights.ndim > 1 + ("['transformer']['layers']" in jax.tree_util.keystr(path))
 
         matrices = functools.partial(jax.tree.map_with_path, is_matrix)
         decay = self.weight_decay

@@ -56,7 +56,7 @@ def test_each_question_sees_whole_rounds_before_it_within_the_positions(tokenize
     assert np.count_nonzero(trunk.ids) <= 3 + 2 * len(said)
 
 
-@pytest.mark.parametrize("withhold", ["", "history", "answers", "image"])
+@pytest.mark.parametrize("withhold", ["", "history", "answers", "image", "class_names"])
 def test_all_parts_of_a_batch_have_one_shape_also_past_the_positions(tmp_path, withhold):
     source = add_details(samples.write_source(tmp_path / "source"))
     sample = BertSample(source, write_bert(tmp_path / "model", positions=30))

@@ -15,6 +15,7 @@ from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.training.run_plan import plan_run
 from tests.memory_bucket import mount_bucket
 from tests.samples import IMAGE_IDS, TINY, write_features
+from tests.tiny_bert import write_bert
 
 DATA = [*TINY, "--config.data.data_dir=gs://b/data"]
 JOB = ["--config", "hacan_hast", "--workdir", "gs://b/run", *DATA]
@@ -134,6 +135,14 @@ def test_what_a_vm_would_lack_is_named_though_this_machine_has_it(
     prepare_on("laptop")
     assert complaint(*JOB) == ""
     assert cause in complaint(*JOB, flag)
+
+
+def test_a_vm_lacks_the_folder_of_a_pretrained_model(prepare_on, complaint, tmp_path):
+    prepare_on("laptop")
+    job = [own.replace("hacan_hast", "transformer") for own in JOB]
+    assert complaint(*job) == ""
+    folder = f"--config.model.pretrained={write_bert(tmp_path / 'bert')}"
+    assert "does not have the folder model.pretrained" in complaint(*job, folder)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import hast_jax
+from hast_jax.data.batching import make_batch
 from hast_jax.data.trunk_lengths import rounds_past_positions
 from hast_jax.objectives.forward import Later
 from hast_jax.objectives.terms import Hast, round_losses
 from tests import samples
-from tests.reference import training
-from tests.reference.transformer import LiteralTransformer
+from tests.game_samples import write_games
+from tests.reference import Round, training
+from tests.reference.transformer import LiteralTransformer, Scene
 from tests.samples import KEYS, objective_of
-from tests.tiny_bert import BertSample, add_details, write_bert
+from tests.tiny_bert import FLAGS, BertSample, add_details, pieces, varied_params, write_bert
 
 CLOSE = {"rtol": 2e-3, "atol": 2e-3}  # A frozen vector may round to the next half-precision number.
 DIALOGS = [0, 1, 3, 6]  # They have 4, 3, 1 and 2 rounds.
@@ -215,3 +218,39 @@ def test_attention_is_on_what_each_round_may_see(bert):
         ):
             assert (weights[0, t, :count] > 0).all() and not weights[0, t, count:].any()
             assert weights[0, t].sum() == pytest.approx(1)
+
+
+def test_a_games_rollouts_give_the_last_outputs_of_games_read_anew(tmp_path):
+    folder = write_bert(tmp_path / "model", positions=256)
+    flags = f"data.source_dir={write_games(tmp_path / 'games')}", f"model.pretrained={folder}"
+    overrides = [*FLAGS, *(f"--config.{own}" for own in flags)]
+    experiment = hast_jax.Experiment("guesswhat_transformer:small", "hast", overrides)
+    model, split = experiment.model, experiment.phase.split
+    batch = make_batch(split, range(len(split)), len(split), experiment.phase.layout(model))
+    params = varied_params(model, batch)
+
+    @jax.jit
+    def rolled(params):
+        return model.forward(model, params, batch, KEYS).rollouts(Later.output.__get__, 2, True)
+
+    rollouts, literal = jax.device_get(rolled(params)), LiteralTransformer(folder, params)
+    words = [pieces(own) for own in ("yes", "no", "n / a")]
+    for row, game in enumerate(map(split.dialog, range(len(split)))):
+        questions = [pieces(split.question_texts[own], 5) for own in game.questions]
+
+        def last_output(answers, questions=questions):
+            rounds = [Round(q, words[a], [], 0) for q, a in zip(questions, answers, strict=True)]
+            scene = Scene(None, None, [], [], rounds)
+            return literal.context(scene, len(rounds) - 1, rounds[-1].answer)
+
+        pairs = len(questions)
+        for t, true in enumerate(game.answers):
+            np.testing.assert_allclose(
+                rollouts.true[row, t, pairs], last_output(game.answers), atol=1e-4
+            )
+            wrong = [own for own in np.argsort(-split.answer_shares, stable=True) if own != true]
+            for lane, answer in enumerate(wrong):
+                expected = last_output(np.where(np.arange(pairs) == t, answer, game.answers))
+                np.testing.assert_allclose(
+                    rollouts.tampered[row, t, lane, pairs], expected, atol=1e-4
+                )

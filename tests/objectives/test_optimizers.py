@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from hast_jax.objectives.optimizers import Optimizer
+from hast_jax.objectives.optimizers import AdamW, Optimizer
 from hast_jax.recipes.assembly import build_optimizer
 from hast_jax.recipes.loading import load_settings
 from tests.command_line import training
@@ -55,6 +55,14 @@ def test_the_first_update_is_the_one_worked_out_by_hand(keys, expected):
     np.testing.assert_allclose(
         np.concatenate(jax.tree.leaves(updates), axis=None), expected, rtol=1e-4
     )
+
+
+def test_the_stacked_vectors_of_a_transformer_do_not_decay():
+    layers = {"kernel": np.ones((3, 1, 1)), "bias": np.ones((3, 1))}
+    params = {"pretrained": {"transformer": {"layers": layers}}, "layers": np.ones((1, 1))}
+    optimizer = AdamW(weight_decay=0.5)(jnp.asarray(0.1))
+    updates, _ = optimizer.update(optax.tree.zeros_like(params), optimizer.init(params), params)
+    assert [own.mean() for own in jax.tree.leaves(updates)] == pytest.approx([-0.05, 0, -0.05])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Published models: their files, their tokenizers and their hidden states."""
 
 import json
+import pickle
 
 import huggingface_hub
 import jax
@@ -79,7 +80,9 @@ def test_remembered_vectors_are_those_of_the_published_weights(tmp_path, monkeyp
 
     monkeypatch.setattr(SentenceVectors, "_computed", None)
     (from_cache := SentenceVectors(tokenizer)).remember(words[2::-1, :4])
-    np.testing.assert_allclose(from_cache(words[:3]), expected[:3], atol=2e-3)
+    for_worker = pickle.dumps(from_cache)
+    assert from_cache(words[:1]).tobytes() not in for_worker
+    np.testing.assert_allclose(pickle.loads(for_worker)(words[:3]), expected[:3], atol=2e-3)
 
 
 def configured(**changes):

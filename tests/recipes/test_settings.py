@@ -38,6 +38,12 @@ def test_the_synergistic_schedule_runs_on_across_both_phases(sample):
     assert len(supervised) == 7
 
 
+def test_a_linear_decay_takes_the_place_of_the_stairs(sample):
+    keys = "epochs=4", "warmup_steps=2", "decay_every=1", "learning_rate=8", "linear_decay"
+    rates = rates_by_epoch(sample, "hacan_hast", *(f"--config.hast.{key}" for key in keys))
+    assert rates["hast"] == pytest.approx([4, 6, 4, 2])
+
+
 def test_the_rate_warms_up_by_steps_and_falls_by_epochs(sample):
     keys = "epochs=3", "warmup_steps=4", "decay_every=1", "decay_rate=0.5", "learning_rate=8"
     overrides = "--config.batch_size=6", *(f"--config.hast.{key}" for key in keys)

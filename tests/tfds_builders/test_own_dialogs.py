@@ -30,6 +30,13 @@ def test_lists_hold_the_plausible_and_the_popular_answers():
     assert len(set(targets)) > 90
 
 
+def test_questions_without_blanks_are_similar_by_their_characters():
+    things = [chr(0x5200 + n) for n in range(441)]
+    topics = [f"{own}{'几岁' if n % 11 else '是什么颜色'}" for n, own in enumerate(things)]
+    options, _ = candidate_lists(topics, things, np.arange(441), np.arange(441))
+    assert set(options[0]) >= set(range(0, 441, 11))
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4)), min_size=2, max_size=9))
 def test_no_list_has_an_answer_twice(rounds):
     texts, meaning = ["yes", "Yes.", " YES", "no", ""], np.array([0, 0, 0, 1, 2])

@@ -8,6 +8,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy.stats import zscore
 
 import hast_jax
 from hast_jax.errors import UserError
@@ -126,10 +127,28 @@ def test_a_model_trained_without_class_names_is_never_shown_them(cli, source, mo
 
 
 def test_an_ensemble_with_an_lstm_model(cli, run, finished_run, source):
+    total, ranks = 0, []
+    for workdir in (run, finished_run):
+        trained = hast_jax.load(workdir).run
+        val = trained.split("val")
+        total += zscore(np.ma.masked_invalid(trained.scores(val)[-1]), axis=-1).filled(-9)
+    for index, dialog in enumerate(map(val.dialog, range(len(val)))):
+        ranks += [
+            np.sum(row >= row[true])
+            for row, true in zip(total[index], dialog.targets, strict=False)
+        ]
     both = "--workdir", run, "--workdir", finished_run, "--source_dir", source
-    alone = cli.result("evaluate", "--workdir", run)
-    assert cli.result("evaluate", *both)["mean_rank"] != alone["mean_rank"]
-    assert cli.result("evaluate", *both[:2] * 2)["mrr"] == alone["mrr"]
+    assert cli.result("evaluate", *both)["mean_rank"] == pytest.approx(np.mean(ranks))
+
+
+def test_withheld_class_names_are_as_if_the_file_had_none(cli, run, finished_run):
+    trained = hast_jax.load(run).run
+    val = trained.split("val")
+    withheld = trained.scores(val, "class_names")[-1]
+    vars(val)["region_details"] = ("boxes",)
+    np.testing.assert_allclose(withheld, trained.scores(val)[-1], atol=1e-5)
+    refused = cli.error("evaluate", "--workdir", finished_run, "--withhold", "class_names")
+    assert "reads no class names" in refused
 
 
 def test_dense_fine_tuning_from_an_export_learns_the_labels(cli, run, source, tmp_path):

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,25 @@ _BLOCK = 1024  # Sentences go in blocks of this many, so that one compilation se
 _CHUNK_WIDTH = 64
 
 
+class _Table(NamedTuple):
+    hashes: np.ndarray  # sorted
+    rows: np.ndarray  # the place of each hash's vector
+    vectors: np.ndarray
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Worker processes share the cache's file, which has 1 GB for BERT on VisDial."""
+        return _mapped_table, (
+            self.hashes,
+            self.rows,
+            getattr(self.vectors, "filename", self.vectors),
+        )
+
+
+def _mapped_table(hashes: np.ndarray, rows: np.ndarray, vectors: Any) -> _Table:
+    in_memory = isinstance(vectors, np.ndarray)
+    return _Table(hashes, rows, vectors if in_memory else np.load(vectors, mmap_mode="r"))
+
+
 class SentenceVectors:
     """Gives the mean of a sentence's last hidden states, and the sum of its words' directions.
 
@@ -33,7 +52,7 @@ class SentenceVectors:
 
     def __init__(self, tokenizer: PieceTokenizer) -> None:
         self._tokenizer, self._width = tokenizer, 2 * tokenizer.published.size("hidden_size")
-        self._tables: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+        self._tables: dict[str, _Table] = {}
 
     def remember(self, words: np.ndarray) -> None:
         """Embeds a pool [S, L] now, or finds it in the cache, so that batches only look it up."""
@@ -42,7 +61,7 @@ class SentenceVectors:
         if (name := digest.hexdigest()[:16]) not in self._tables:
             vectors = cached_array("sentence_vectors", name, lambda: self._computed(words))
             order = np.argsort(hashes)
-            self._tables[name] = hashes[order], order, vectors
+            self._tables[name] = _Table(hashes[order], order, vectors)
 
     def __call__(self, words: np.ndarray) -> np.ndarray:
         """Returns a vector for each of `words` [S, L]. A blank sentence gets zeros."""

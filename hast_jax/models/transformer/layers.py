@@ -1,6 +1,7 @@
 """The transformer's layers. A caller gives the mask, and may give earlier keys and values."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -8,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+
+_UNSEEN = -1e9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,9 +77,18 @@ class Layer(nn.Module):
         if past is not None and sight.rows is not None:
             keys = jnp.concatenate([take_rows(past.keys, sight.rows), keys], axis=1)
             values = jnp.concatenate([take_rows(past.values, sight.rows), values], axis=1)
-        mask = None if sight.mask is None else sight.mask[:, None]
-        with jax.default_matmul_precision("default" if self.arithmetic.bfloat16 else "highest"):
-            return jax.nn.dot_product_attention(own.queries, keys, values, mask=mask)
+        logits_type = jnp.promote_types(keys.dtype, jnp.float32)
+        precision = "default" if self.arithmetic.bfloat16 else "highest"
+        product = functools.partial(
+            jnp.einsum, precision=precision, preferred_element_type=logits_type
+        )
+        logits = product("bqhd,bkhd->bhqk", own.queries, keys) * keys.shape[-1] ** -0.5
+        if sight.mask is not None:
+            logits += jnp.where(sight.mask, 0.0, _UNSEEN)[:, None]
+        # `jax.nn.dot_product_attention` divides each weight, which costs a CPU a tenth of a layer.
+        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+        sums = product("bhqk,bkhd->bhqd", self.arithmetic.as_operand(weights), values)
+        return (sums / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
 
 
 class Transformer(nn.Module):

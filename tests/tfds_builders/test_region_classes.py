@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from hast_jax.errors import UserError
+from hast_jax.tfds_builders.feature_files import make_image
+from hast_jax.tfds_builders.image_features import ImageFeatures
+from tests.samples import write_h5
+
+NAMES = ["dog", "caf\N{LATIN SMALL LETTER E WITH ACUTE}", "cat"]
+EXPECTED = {7: ["cat", "dog"], 5: [NAMES[1]]}
+
+
+def write(folder, **changes):
+    """The second image's first region is padding, and so is its class."""
+    features = np.ones((2, 2, 3))
+    features[1, 0] = 0
+    datasets = {"classes": [[2, 0], [-1, 1]], "class_names": NAMES, **changes}
+    return write_h5(folder / "train.h5", image_id=[7, 5], features=features, **datasets)
+
+
+def prepared(folder):
+    images = ImageFeatures(source_dir=folder, data_dir=folder / "prepared")
+    images.prepare()
+    return images
+
+
+def classes_of(images):
+    return {image_id: images.classes(image_id) for image_id in EXPECTED}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"class_names": np.array([name.encode() for name in NAMES])},
+        {"classes": np.array([[2, 0], [np.nan, 1]], np.float32)},
+    ],
+)
+def test_each_real_region_keeps_its_class_name(tmp_path, changes):
+    write(tmp_path, **changes)
+    prepared(tmp_path)
+    assert classes_of(prepared(tmp_path)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"classes": [[3, 0], [0, 1]]}, "image 7 must be places among the 3 .* from 0"),
+        ({"classes": [[0.5, 0], [0, 1]]}, "image 7 must be places"),
+        ({"classes": [0, 1]}, r'"classes" is \(2,\), for 2 regions'),
+        ({"class_names": [1, 2, 3]}, "must be a list of texts"),
+    ],
+)
+def test_classes_that_name_nothing_are_refused(tmp_path, changes, message):
+    write(tmp_path, **changes)
+    with pytest.raises(UserError, match=f"train.h5.*{message}"):
+        prepared(tmp_path)
+
+
+def test_features_that_were_prepared_without_classes_get_them_from_their_file(tmp_path):
+    path = write(tmp_path)
+    images = prepared(tmp_path)
+    folder, place = (
+        Path(images.data_dir),
+        {"origin": images.origin, "data_dir": tmp_path / "prepared"},
+    )
+    arrays, values = (
+        dict(np.load(folder / "metadata.npz")),
+        json.loads((folder / "metadata.json").read_text()),
+    )
+    del arrays["classes"], values["class_names"]
+    np.savez(folder / "metadata.npz", **arrays)
+    (folder / "metadata.json").write_text(json.dumps(values))
+    assert classes_of(ImageFeatures(**place)) == EXPECTED
+
+    with h5py.File(path, "a") as file:
+        file["classes"][0] = 0
+    assert not ImageFeatures(**place).has_classes
+
+
+@pytest.mark.parametrize(
+    ("boxes", "size", "expected"),
+    [
+        ([[0.1, 0.2, 0.5, 1.0]], [640, 480], [[0.1, 0.2, 0.5, 1.0]]),
+        ([[64, 96, 320, 480]], [640, 480], [[0.1, 0.2, 0.5, 1.0]]),
+        ([[0, 0, 50, 200], [10, 20, 100, 40]], [], [[0, 0, 0.5, 1], [0.1, 0.1, 1, 0.2]]),
+    ],
+)
+def test_boxes_in_pixels_are_scaled_by_the_image_or_by_their_extent(boxes, size, expected):
+    image = make_image(0, np.ones((len(boxes), 1)), np.array(boxes), size)
+    np.testing.assert_allclose(image.unit_boxes(), expected, atol=1e-6)
