@@ -18,9 +18,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(text="pretrained", encoder="transformer", decoder="embedded", reranker=True)
     config.model.update(pretrained="google-bert/bert-base-uncased", dropout=0.1)
     for phase in PHASES:
-        config[phase].update(warmup_steps=1000, linear_decay=True, clip_norm=5.0, weight_decay=0.01)
+        config[phase].update(warmup_steps=300, linear_decay=True, clip_norm=5.0, weight_decay=0.01)
         # Published weights need smaller steps than new ones do.
         config[phase].update(learning_rate=4e-4, group_rates="pretrained=0.125")
+        # The pointer compares these with the published ones, from which the answers are embedded.
+        config[phase].frozen = "pretrained.words"
     config.supervised.epochs, config.joint.epochs, config.hast.epochs = 4, 2, 0
     config.joint.learning_rate = 2e-4
     config.hast.update(learning_rate=5e-5)
@@ -30,7 +32,6 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(pretrained="sentence-transformers/all-MiniLM-L6-v2")
         config.model.update(hidden_size=256, dropout=0.0, reranker=False)
         config.supervised.update(epochs=3, learning_rate=1.6e-3, warmup_steps=30)
-        config.supervised.frozen = "pretrained.words"
         config.joint.update(epochs=0, learning_rate=8e-4, warmup_steps=30)
         config.hast.update(learning_rate=2e-4, warmup_steps=30)
     return with_variants(config, ",".join(names - {"small"}))

@@ -1,7 +1,7 @@
 """Checks that a new VM would find all that a job needs, before that VM is paid for.
 
 `launch/` runs `python -m hast_jax.preflight ARGS...` in a copy of the code that it uploads.
-The check reads a few small files of the bucket, and writes nothing.
+The check writes nothing to the bucket. It reads small files, and any pretrained model of a run.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from hast_jax.data.catalogue import Origins, data_folder
 from hast_jax.data.preparation import resolve_settings, training_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
-from hast_jax.pretrained.published import names_folder
+from hast_jax.pretrained.published import Published, names_folder
 from hast_jax.pretrained.weights import TENSORS
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.model_choice import choose
@@ -72,11 +72,13 @@ def _check_training(arguments: argparse.Namespace) -> None:
         _require_prepared(data, known, training_names(data))
     if data.glove and not (inherited or _is_uploaded(data.glove) or stored_glove.find(data)):
         raise UserError(f"{data_folder(data)} lacks data.glove={data.glove}. {_PREPARE}")
-    model = settings.model.pretrained
-    if model and names_folder(model) and not (inherited or _is_uploaded(f"{model}/{TENSORS}")):
-        raise UserError(
-            f"A new VM does not have the folder model.pretrained={model}. Give a Hugging Face name."
-        )
+    if (model := settings.model.pretrained) and not inherited:
+        if names_folder(model) and not _is_uploaded(f"{model}/{TENSORS}"):
+            raise UserError(
+                f"A new VM does not have the folder model.pretrained={model}. "
+                "Give a Hugging Face name."
+            )
+        Published.find(model, with_weights=False)
 
 
 def _check_evaluation(arguments: argparse.Namespace) -> None:

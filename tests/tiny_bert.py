@@ -87,6 +87,7 @@ def write_bert(folder, family="bert", positions=64, prefix="", norm=("weight", "
     tensors = {prefix + name: own.astype(np.float32) for name, own in tensors.items()}
     save_file(tensors, folder / "model.safetensors")
     config = {
+        "_name_or_path": str(folder),
         "model_type": family,
         "hidden_act": "gelu",
         "hidden_size": WIDTH,

@@ -17,7 +17,7 @@ class Image(NamedTuple):
     features: np.ndarray  # [R, F] float16; no rows if the file holds nothing for the image
     boxes: np.ndarray  # [R, 4] as in the file, or [0, 4]
     size: np.ndarray  # width and height, or empty
-    classes: Sequence[str] = ()  # the name of each region's class, or none
+    classes: Sequence[str] = ()  # the class name of each region that has one
 
     def unit_boxes(self) -> np.ndarray:
         """Returns the corners from 0 to 1. Feature files give them so, or in pixels."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from hast_jax.core.console import say
 from hast_jax.core.files import cut_off, require_file
 from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders.feature_files import (
@@ -50,7 +52,12 @@ class H5File(FeatureFile):
             ids = _whole_numbers(file[id_name][()].ravel())
             backbone = " ".join(named).strip()
             layout = np.array(counts, int), width, backbone, channels_first
-            return cls(path, ids, *layout, class_names=_class_names(file, (count, regions)))
+            return cls(
+                path,
+                ids,
+                *layout,
+                class_names=_class_names(file, np.arange(regions) < layout[0][:, None]),
+            )
 
     def images(self, rows: slice) -> Iterator[Image]:
         with _opened(self.path) as file:
@@ -70,16 +77,12 @@ class H5File(FeatureFile):
                 size = [side[row] for side in sides] if len(sides) == 2 else []
                 image = make_image(image_id, features[row][real[row]], own_boxes, size)
                 if classes is not None and len(image.features):
-                    image = image._replace(classes=self._named(classes[row][real[row]], image_id))
+                    image = image._replace(classes=self._named(classes[row][real[row]]))
                 yield image
 
-    def _named(self, classes: np.ndarray, image_id: int) -> list[str]:
-        if not np.isin(classes, range(len(self.class_names))).all():
-            raise UserError(
-                f'"classes" of image {image_id} must be places among the '
-                f'{len(self.class_names)} "class_names", counted from 0.'
-            )
-        return [self.class_names[own] for own in classes.astype(int)]
+    def _named(self, classes: np.ndarray) -> list[str]:
+        """A negative number stands for a region without a class."""
+        return [self.class_names[int(own)] for own in classes if own >= 0]
 
 
 def split_attribute(path: Path) -> str:
@@ -127,20 +130,26 @@ def _channels_first(file: h5py.File) -> bool:
     return False
 
 
-def _class_names(file: h5py.File, shape: tuple[int, int]) -> list[str]:
-    """Numbers without names would tell a text model nothing, so both must be there."""
-    if "classes" not in file or "class_names" not in file:
+def _class_names(file: h5py.File, real: np.ndarray) -> list[str]:
+    """Returns none unless they fit the `real` regions. Most models never read them."""
+    classes, names = file.get("classes"), file.get("class_names")
+    if not (isinstance(classes, h5py.Dataset) and isinstance(names, h5py.Dataset)):
         return []
-    if _dataset(file, "classes").shape != shape:
-        raise UserError(f'"classes" is {file["classes"].shape}, for {shape[1]} regions.')
-    names = file["class_names"]
-    if (
-        not isinstance(names, h5py.Dataset)
-        or names.ndim != 1
-        or not h5py.check_string_dtype(names.dtype)
-    ):
-        raise UserError('"class_names" must be a list of texts.')
-    return names.asstr("utf-8", "replace")[()].tolist()
+    are_texts = names.ndim == 1 and h5py.check_string_dtype(names.dtype)
+    if are_texts and classes.shape == real.shape and classes.dtype.kind in "fiu":
+        places = classes[()][real]
+        if np.isin(places[places >= 0], range(len(names))).all():
+            return names.asstr("utf-8", "replace")[()].tolist()
+    _mention_unfit_classes(file.filename)
+    return []
+
+
+@functools.cache
+def _mention_unfit_classes(path: str) -> None:
+    say(
+        f'No class names are read from {path}. Its "classes" would have to give each region a '
+        'place among the texts "class_names", counted from 0.'
+    )
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:

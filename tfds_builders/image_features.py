@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from hast_jax.core.console import progress, say
+from hast_jax.core.files import read_json, write_json
 from hast_jax.core.storage import cache_folder
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
@@ -108,14 +109,18 @@ class ImageFeatures(SourceBuilder):
         return bool(self._classes.names)
 
     def classes(self, image_id: int) -> list[str]:
-        """Returns the name of each region's class, or no names."""
+        """Returns the class name of each region that has one."""
         return self._classes.of(self.row_of[image_id])
 
     @functools.cached_property
     def _classes(self) -> RegionClasses:
         if "classes" in self.metadata:
             return RegionClasses(self.metadata["class_names"], self.metadata["classes"])
-        # Release 0.1.0 prepared none, so they come from the source files while those are there.
+        # Release 0.1.0 prepared none, so they are read once from the source files.
+        kept = cache_folder() / "region_classes" / f"{self.origin.digest}.json"
+        if kept.exists():
+            names, table = read_json(kept)
+            return RegionClasses(names, np.array(table))
         paths, root = self.origin.paths, Path(self.data_dir_root)
         there = all(path.is_file() and not is_tsv(path) for path in paths)
         same = there and Origin.of(paths, root).digest == self.origin.digest
@@ -125,6 +130,7 @@ class ImageFeatures(SourceBuilder):
             images = (own for file, part in _shards(files) for own in file.images(part))
             for row, image in enumerate(images):
                 classes.enter(row, image.classes)
+            write_json(kept, [classes.names, classes.table.tolist()], indent=None)
         return classes
 
     def image(self, image_id: int) -> Image:

@@ -88,7 +88,7 @@ class Conversation:
         regions, history, by_word = (
             None if part is None else np.asarray(part)[0, 0] for part in maps
         )
-        words = self._model.words(question, "questions")
+        words = self._model.run.record.tokenizer.shown(self._model.words(question, "questions"))
         return AttentionMaps(
             regions[self._regions.mask[0]] if regions is not None and self._regions else None,
             None if history is None else history[: 1 + len(self.history)],

@@ -54,7 +54,8 @@ class Model:
     ) -> Conversation:
         """Starts one about a photo, an array of regions x width, or a prepared dialog's image.
 
-        `boxes` and `classes` go with `features`, and give each region's corners and class name.
+        `boxes` and `classes` go with `features`, and give each region's corners, from 0 to 1, and
+        its class name.
         """
         given = sum(source is not None for source in (image, features, image_id))
         if given > 1 or (not given and self.run.record.features.width):

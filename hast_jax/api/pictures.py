@@ -37,6 +37,8 @@ class Pictures:
             corners.shape != (len(regions), 4) or not np.isfinite(corners).all()
         ):
             raise UserError(f"The boxes must be {len(regions)} x 4 numbers, not {corners.shape}.")
+        if corners.max(initial=0) > 2:
+            raise UserError("The boxes must run from 0 to 1. Divide them by the image's size.")
         if classes is not None and (isinstance(classes, str) or len(classes) != len(regions)):
             raise UserError(f"The classes must be a list of {len(regions)} names.")
         record, real = self._trained.record, regions.any(axis=1)

@@ -28,7 +28,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         found = find_splits(data, arguments.split, known)
     else:
         found = _splits_at_hand(data, known)
-    report = check_data(found, data, settings.model.embedding_size, published_tokenizer(settings))
+    tokenizer = published_tokenizer(settings, with_weights=False)
+    report = check_data(found, data, settings.model.embedding_size, tokenizer)
     for name, figures in report.items():
         say(f"{name}: {', '.join(f'{k} {json.dumps(v)}' for k, v in figures.items())}")
     if arguments.check_only:

@@ -8,6 +8,7 @@ from hast_jax.core.padding import NONE, PAD, pad_rows
 from hast_jax.data.batch import Batch, BatchLayout, Regions, Sentences
 from hast_jax.data.split import Split
 from hast_jax.data.trunk import Role, Trunk, build_trunk
+from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_files import Image
 
 Indices = Sequence[int] | np.ndarray
@@ -48,6 +49,8 @@ def padded_regions(
         mask[row, : len(image.features)] = True
     if not layout.trunk:
         return Regions(features, mask)
+    for image in (own for own in images if not np.isfinite(own.boxes).all()):
+        raise UserError(f"The boxes of image {image.image_id} are not all numbers. Mend its file.")
     boxes = stacked([image.unit_boxes() for image in images], (*shape[:2], 4), fill=0.0)
     named = [] if layout.withhold == "class_names" else images
     words = layout.trunk.class_words(image.classes for image in named)

@@ -19,6 +19,7 @@ from hast_jax.extraction.decoding import UnreadablePhotoError, upright_rgb
 from hast_jax.pretrained.hub import download
 from hast_jax.pretrained.weights import CONFIG, TENSORS, Params, Weights
 
+_FILES = CONFIG, TENSORS
 # ImageNet's colour statistics, with which all of them were trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32).reshape(1, 1, 1, 3)
@@ -65,7 +66,7 @@ class Extractor:
         self.name = name
         self._backbone = backbone = BACKBONES[name]
         published = backbone.repository, backbone.revision
-        folder = weights or download(*published, (CONFIG, TENSORS), "--weights")
+        folder = weights or download(*published, _FILES, _FILES, "--weights")
         self._weights = Weights(folder, "--weights", "--backbone and --weights")
         self.digest = self._weights.digest
         self._model = backbone.build(self._weights)

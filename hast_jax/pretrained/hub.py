@@ -7,24 +7,21 @@ from hast_jax.errors import UserError
 
 
 def download(
-    repository: str, revision: str, names: Sequence[str], option: str, only: str = ""
+    repository: str, revision: str, names: Sequence[str], needed: Sequence[str], option: str
 ) -> Path:
     """Returns the folder of the files `names`, which is named after their commit.
 
-    Args:
-        repository, revision: as on huggingface.co.
-        names: all the files that the model needs.
-        option: the flag or key with which a user could name a folder instead.
-        only: one of `names`, to fetch no other for now.
+    A failure tells the user to put all the `needed` files in a folder, and name that with `option`.
     """
     import huggingface_hub  # Most commands need no download, and the import is slow.
 
-    for name in [only] if only else names:
+    for name in names:
         try:
             path = Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
         except Exception as error:  # The hub passes on whatever its HTTP client raises.
             raise UserError(
                 f"Cannot download {repository} from huggingface.co ({type(error).__name__} for "
-                f"{name}). Put its {', '.join(names)} in a folder, and name that with {option}."
+                f"{name}). Check the name, or give the path of a folder that has "
+                f"{', '.join(needed)} with {option}."
             ) from error
     return path.parent

@@ -57,8 +57,8 @@ class PieceTokenizer(Tokenizer):
     def text(self, ids: Sequence[int]) -> str:
         return self.compiled.decode([own - 1 for own in ids if own != PAD]).strip()
 
-    def shown(self, ids: Sequence[int]) -> list[str]:
-        return [self.text([own]) or self.words[own] for own in ids]
+    def shown(self, words: Sequence[str]) -> list[str]:
+        return [self.text(self.ids([word]).tolist()) or word for word in words]
 
     def split(self, text: str, pool: str) -> list[str]:
         return [self.words[own] for own in self.encode([text], pool).tokens]

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any
 
-from hast_jax.core.files import in_bucket, local_path, read_json, require_file
+from hast_jax.core.files import in_bucket, local_path, read_json, require_file, write_json
 from hast_jax.core.storage import cache_folder, copy_file
 from hast_jax.errors import UserError
 from hast_jax.pretrained.hub import download
@@ -36,18 +38,17 @@ class Published:
     folder: Path
 
     @classmethod
-    def find(cls, name: str) -> Published:
+    def find(cls, name: str, with_weights: bool = True) -> Published:
         """Takes a folder, or a Hugging Face name that may end in `@revision`."""
         if names_folder(name):
             published = cls(local_path(name))
         else:
             repository, _, revision = name.partition("@")
-            revision = revision or _REVISIONS.get(repository, "main")
-            # The config comes first, so that an unsuitable model costs no long download.
-            first = cls(download(repository, revision, FILES, _KEY, only=CONFIG))
-            first.require_known_family()
-            published = cls(download(repository, first.folder.name, FILES, _KEY))
-        for file in FILES:
+            fetch = functools.partial(download, repository, needed=FILES, option=_KEY)
+            published = cls(fetch(revision or _REVISIONS.get(repository, "main"), [CONFIG]))
+            published.require_known_family()  # An unsuitable model costs no long download.
+            fetch(published.folder.name, FILES[1:] if with_weights else [TOKENIZER])
+        for file in FILES if with_weights else (CONFIG, TOKENIZER):
             require_file(published.folder / file)
         published.require_known_family()
         return published
@@ -61,12 +62,17 @@ class Published:
                 require_file(folder / name)
                 copy_file(folder / name, local / name)
         if (published := cls(local)).digest != digest:
-            raise UserError(f"{local / TENSORS} is damaged, or not the run's. Copy it again.")
+            raise UserError(f"The model in {local} is damaged, or not the run's. Copy it again.")
         return published
 
     def keep_in(self, folder: Any) -> None:
-        for name in FILES:
+        write_json(folder / CONFIG, self._without_path())
+        for name in (TOKENIZER, TENSORS):
             copy_file(self.folder / name, folder / name)
+
+    def _without_path(self) -> dict[str, Any]:
+        """Returns the config without the folder that `transformers` notes when it saves a model."""
+        return {key: value for key, value in self.config.items() if key != "_name_or_path"}
 
     def require_known_family(self) -> None:
         family = self.config.get("model_type") if isinstance(self.config, dict) else None
@@ -100,4 +106,5 @@ class Published:
 
     @functools.cached_property
     def digest(self) -> str:
-        return self.weights().digest
+        described = json.dumps([self._without_path(), self.weights().digest]).encode()
+        return hashlib.sha256(described + (self.folder / TOKENIZER).read_bytes()).hexdigest()[:16]

@@ -15,10 +15,10 @@ from hast_jax.recipes.settings import Settings
 from hast_jax.text.tokenizer import Tokenizer
 
 
-def published_tokenizer(settings: Settings) -> PieceTokenizer | None:
+def published_tokenizer(settings: Settings, with_weights: bool = True) -> PieceTokenizer | None:
     """Returns the tokenizer of `model.pretrained`, which is downloaded if it must be."""
     name = settings.model.pretrained
-    return PieceTokenizer.of(Published.find(name)) if name else None
+    return PieceTokenizer.of(Published.find(name, with_weights)) if name else None
 
 
 def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:

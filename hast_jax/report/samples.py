@@ -72,7 +72,8 @@ def samples(
     def panel(row: int, scored: int, scores: list[np.ndarray]) -> Panel:
         t = first_scored(dialogs[row]) + scored
         own = Attention(*(None if part is None else part[row, t] for part in maps))
-        read = trained.record.tokenizer.shown([own for own in words[row, t] if own != PAD])
+        tokenizer = trained.record.tokenizer
+        read = tokenizer.shown([tokenizer.words[word] for word in words[row, t] if word != PAD])
         return _panel(trained.task, shown, row, t, read, own, [stage[scored] for stage in scores])
 
     results = []

@@ -40,9 +40,9 @@ class Tokenizer:
     def text(self, ids: Sequence[int]) -> str:
         return " ".join(self.words[own] for own in ids if own not in (PAD, self.start, self.end))
 
-    def shown(self, ids: Sequence[int]) -> list[str]:
-        """Returns each id as a reader would spell it."""
-        return [self.words[own] for own in ids]
+    def shown(self, words: Sequence[str]) -> list[str]:
+        """Returns words of the vocabulary as a reader would spell them."""
+        return list(words)
 
     def split(self, text: str, pool: str) -> list[str]:
         """Returns the words of one of the "captions", "questions" or "answers"."""

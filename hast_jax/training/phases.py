@@ -40,7 +40,10 @@ class Phase:
         keys, steps = self.settings, np.arange(self.steps)
         stairs = steps // (keys.decay_every * self.steps_per_epoch)
         warmth = np.minimum((steps + 1) / max(keys.warmup_steps, 1), 1)
-        decay = 1 - steps / self.steps if keys.linear_decay else keys.decay_rate**stairs
+        # `max_steps` cuts a schedule short, and must not change it.
+        whole = keys.epochs * self.steps_per_epoch
+        evenly = np.minimum((whole - steps) / max(whole - keys.warmup_steps, 1), 1)
+        decay = evenly if keys.linear_decay else keys.decay_rate**stairs
         return keys.learning_rate * decay * warmth
 
     def batches(

@@ -137,12 +137,22 @@ def test_what_a_vm_would_lack_is_named_though_this_machine_has_it(
     assert cause in complaint(*JOB, flag)
 
 
-def test_a_vm_lacks_the_folder_of_a_pretrained_model(prepare_on, complaint, tmp_path):
+def test_a_vm_must_be_able_to_get_the_pretrained_model(
+    prepare_on, complaint, tmp_path, monkeypatch
+):
+    def download(repository, name, revision):
+        assert name != "model.safetensors"
+        return {"google-bert/bert-base-uncased": folder}[repository] / name
+
     prepare_on("laptop")
-    job = [own.replace("hacan_hast", "transformer") for own in JOB]
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    job, folder = (
+        [own.replace("hacan_hast", "transformer") for own in JOB],
+        write_bert(tmp_path / "bert"),
+    )
     assert complaint(*job) == ""
-    folder = f"--config.model.pretrained={write_bert(tmp_path / 'bert')}"
-    assert "does not have the folder model.pretrained" in complaint(*job, folder)
+    assert "not have the folder" in complaint(*job, f"--config.model.pretrained={folder}")
+    assert "Cannot download models/bert" in complaint(*job, "--config.model.pretrained=models/bert")
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,17 @@ def test_remembered_vectors_are_those_of_the_published_weights(tmp_path, monkeyp
     np.testing.assert_allclose(pickle.loads(for_worker)(words[:3]), expected[:3], atol=2e-3)
 
 
+def test_the_digest_covers_every_file_but_not_the_folders_name(tmp_path):
+    digest = Published(write_bert(tmp_path / "first")).digest
+    folder = write_bert(tmp_path / "second")
+    assert Published(folder).digest == digest
+    digests = {digest}
+    for change in (configured(num_attention_heads=4), shortened("tokenizer.json")):
+        change(folder)
+        digests.add(Published(folder).digest)
+    assert len(digests) == 3
+
+
 def configured(**changes):
     def change(folder):
         path = folder / "config.json"
@@ -130,12 +141,12 @@ def test_a_name_is_downloaded_from_one_commit_and_an_unsuitable_one_no_further(
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert Published.find("some/bert@v2").folder == folder
-    assert [revision for *_, revision in asked] == ["v2", "0abc", "0abc", "0abc"]
+    assert [revision for *_, revision in asked] == ["v2", "0abc", "0abc"]
 
     configured(model_type="gpt2")(folder)
     with pytest.raises(UserError, match="model_type gpt2"):
         Published.find("some/gpt")
-    assert asked[4:] == [("some/gpt", "config.json", "main")]
+    assert asked[3:] == [("some/gpt", "config.json", "main")]
 
 
 def test_a_failed_download_says_how_to_give_a_folder(monkeypatch):
@@ -143,5 +154,7 @@ def test_a_failed_download_says_how_to_give_a_folder(monkeypatch):
         raise ConnectionError("many lines")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(UserError, match=r"tokenizer.json, .* in a folder, .* model\.pretrained\.$"):
+    with pytest.raises(
+        UserError, match=r"folder that has .*tokenizer.json, .* model\.pretrained\.$"
+    ):
         Published.find("some/bert")

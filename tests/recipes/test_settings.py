@@ -38,10 +38,12 @@ def test_the_synergistic_schedule_runs_on_across_both_phases(sample):
     assert len(supervised) == 7
 
 
-def test_a_linear_decay_takes_the_place_of_the_stairs(sample):
-    keys = "epochs=4", "warmup_steps=2", "decay_every=1", "learning_rate=8", "linear_decay"
-    rates = rates_by_epoch(sample, "hacan_hast", *(f"--config.hast.{key}" for key in keys))
-    assert rates["hast"] == pytest.approx([4, 6, 4, 2])
+def test_a_linear_decay_follows_the_warm_up_and_ignores_a_cap_on_the_steps(sample):
+    keys = "epochs=6", "warmup_steps=2", "decay_every=1", "learning_rate=8", "linear_decay"
+    flags = [f"--config.hast.{key}" for key in keys]
+    assert rates_by_epoch(sample, "hacan_hast", *flags)["hast"] == [4, 8, 8, 6, 4, 2]
+    capped = rates_by_epoch(sample, "hacan_hast", *flags, "--config.max_steps=4")
+    assert capped["hast"] == [4, 8, 8, 6]
 
 
 def test_the_rate_warms_up_by_steps_and_falls_by_epochs(sample):

@@ -1,11 +1,9 @@
 import json
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
-from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_files import make_image
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from tests.samples import write_h5
@@ -47,18 +45,18 @@ def test_each_real_region_keeps_its_class_name(tmp_path, changes):
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    "changes",
     [
-        ({"classes": [[3, 0], [0, 1]]}, "image 7 must be places among the 3 .* from 0"),
-        ({"classes": [[0.5, 0], [0, 1]]}, "image 7 must be places"),
-        ({"classes": [0, 1]}, r'"classes" is \(2,\), for 2 regions'),
-        ({"class_names": [1, 2, 3]}, "must be a list of texts"),
+        {"classes": [[3, 1], [1, 2]]},
+        {"classes": [[0.5, 0], [0, 1]]},
+        {"classes": [0, 1]},
+        {"class_names": [1, 2, 3]},
     ],
 )
-def test_classes_that_name_nothing_are_refused(tmp_path, changes, message):
-    write(tmp_path, **changes)
-    with pytest.raises(UserError, match=f"train.h5.*{message}"):
-        prepared(tmp_path)
+def test_classes_that_do_not_fit_their_names_are_mentioned_and_not_read(tmp_path, capsys, changes):
+    path = write(tmp_path, **changes)
+    assert not prepared(tmp_path).has_classes
+    assert capsys.readouterr().err.count(f"No class names are read from {path}") == 1
 
 
 def test_features_that_were_prepared_without_classes_get_them_from_their_file(tmp_path):
@@ -75,11 +73,14 @@ def test_features_that_were_prepared_without_classes_get_them_from_their_file(tm
     del arrays["classes"], values["class_names"]
     np.savez(folder / "metadata.npz", **arrays)
     (folder / "metadata.json").write_text(json.dumps(values))
-    assert classes_of(ImageFeatures(**place)) == EXPECTED
-
-    with h5py.File(path, "a") as file:
-        file["classes"][0] = 0
+    original = path.read_bytes()
+    write(tmp_path, classes=[[0, 0], [0, 0]])
     assert not ImageFeatures(**place).has_classes
+
+    path.write_bytes(original)
+    assert classes_of(ImageFeatures(**place)) == EXPECTED
+    path.unlink()
+    assert classes_of(ImageFeatures(**place)) == EXPECTED
 
 
 @pytest.mark.parametrize(

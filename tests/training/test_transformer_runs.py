@@ -1,8 +1,11 @@
 """The transformer recipes through the commands, on a tiny model with random weights."""
 
 import json
+import pickle
 import shutil
 
+import chex
+import cloudpickle
 import h5py
 import huggingface_hub
 import numpy as np
@@ -11,6 +14,7 @@ from safetensors.numpy import load_file
 from scipy.stats import zscore
 
 import hast_jax
+from hast_jax.data.loader import Loader
 from hast_jax.errors import UserError
 from hast_jax.main import main
 from tests import samples
@@ -80,10 +84,30 @@ def test_training_starts_from_the_published_weights(source, model_dir):
     np.testing.assert_array_equal(params["pretrained"]["words"][1:], published)
 
 
+def test_a_worker_process_makes_the_same_batches(source, model_dir):
+    arguments = training("", source, model_dir)
+    experiment = hast_jax.Experiment(arguments[1], overrides=arguments[4:])
+    experiment.initial_params()
+    phase = experiment.phase
+    loader = Loader(phase.split, 4, 2, phase.layout(experiment.model), training=True)
+    expected = loader.batch([3, 1, 4, 5])
+    chex.assert_trees_all_equal(
+        pickle.loads(cloudpickle.dumps(loader)).batch([3, 1, 4, 5]), expected
+    )
+
+
+def test_a_box_that_is_no_number_is_refused_with_its_image(cli, source, model_dir, tmp_path):
+    copy = shutil.copytree(source, tmp_path / "source")
+    with h5py.File(copy / "features_train.h5", "a") as file:
+        file["boxes"][0, 0, 0] = np.nan
+    message = cli.error(*training(tmp_path / "run", copy, model_dir, *BRIEF))
+    assert "boxes of image 40 are not all numbers" in message
+
+
 def test_an_export_chats_with_the_scores_of_evaluate(cli, run, source, tmp_path):
     export = tmp_path / "export"
     cli.result("export", "--workdir", run, "--phase", "joint", "--output", export)
-    assert not any(str(run.parent) in path.read_text() for path in export.glob("*.json"))
+    assert not any(str(run.parent) in path.read_text() for path in export.rglob("*.json"))
     trained = hast_jax.load(run, "joint").run
     val = trained.split("val")
     [rows, *_], dialog = trained.scores(val)[-1], val.dialog(0)
@@ -104,6 +128,8 @@ def test_an_export_chats_with_the_scores_of_evaluate(cli, run, source, tmp_path)
 
     with pytest.raises(UserError, match="trained on regions with boxes and class names"):
         model.conversation(features=features)
+    with pytest.raises(UserError, match="boxes must run from 0 to 1"):
+        model.conversation(features=features, boxes=640 * boxes_of(60), classes=classes)
 
 
 def test_features_without_what_it_was_trained_on_are_refused(cli, run, source, tmp_path):

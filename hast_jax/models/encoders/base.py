@@ -29,7 +29,7 @@ class Encoding(NamedTuple):
     regions: jax.Array  # [B, R, D]
     region_mask: jax.Array  # [B, R]
     attention: Attention = Attention()
-    # A pretrained transformer's re-ranker needs these two in place of the four.
+    # Only a pretrained transformer gives the last two, which its re-ranker hangs branches on.
     forks: Any = None  # [B, T] where each question ends in the trunk
     past: Any = None  # the trunk's keys and values
 

@@ -117,7 +117,7 @@ def tampered_means(
         fork = jax.tree.map(chunks.of_text, Forks.of(trunk, places[0]))
         start, resume, gap = map(chunks.of_text, places)
         in_answer, rows = chunks.offsets < gap, chunks.rows[:, None]
-        # A new answer's tokens take the role of the true answer's first.
+        # A new answer takes its round, and whether it is read, from the true answer's first token.
         slots = jnp.where(in_answer, start, resume + chunks.offsets - gap)
         ids, positions, roles, ends, in_round, is_read = (
             own.at[rows, slots].get(mode="clip")

@@ -60,7 +60,7 @@ class Games(NamedTuple):
     categories: Array  # [B, N]
     boxes: Array  # [B, N, 8]
     answers: Array  # [B, T] Yes, No or N/A, as a place in the next two
-    answer_words: Array  # [3, 1]
+    answer_words: Array  # [3, L]
     answer_shares: Array  # [3] in the split
 
 
