@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.commands import data_flags
 from benchmarks.inputs import write_random_features
-from benchmarks.speed import take_turns
+from benchmarks.speed import Command, Results, take_turns
 from benchmarks.transformer_ours import TEXTS, hidden_states, write_peer_dialogs
 from hast_jax.core import runtime
 from hast_jax.core.files import local_path
@@ -62,12 +62,12 @@ def main() -> None:
     job = [arguments.config, *data_flags(**source, data_dir=scratch)]
     model = write_peer_dialogs(job[0], job[1:], scratch / "dialogs.json")
 
-    results = {}
+    results: Results = {}
     for task, ours in (
         ("evaluate", ("all options", "evaluate")),
         ("train", ("supervised", "joint", "hast")),
     ):
-        sides = {
+        sides: dict[str, Command] = {
             own: [sys.executable, "-m", "benchmarks.transformer_ours", own, *job] for own in ours
         }
         sides[f"peer {task}"] = [*peer, task, model, scratch / "dialogs.json"]

@@ -34,6 +34,7 @@ class ModelSettings:
     encoder: str = "hacan"
     decoder: str = "discriminative"
     reranker: bool = False
+    pretrained: str = ""
     step_shape: str = one_of("auto", "narrow", "wide")
     precision: str = one_of("auto", "float32", "bfloat16")
 

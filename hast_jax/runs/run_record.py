@@ -83,8 +83,8 @@ class RunRecord:
         """Refuses regions that lack what the model has learnt to rely on."""
         if missing := [own for own in self.region_details if own not in details]:
             raise UserError(
-                f"The model is trained on regions with {' and '.join(missing)}, which {whose} lack. "
-                "Supply those, or train anew without them, as data.class_names=False does."
+                f"The model is trained on regions with {' and '.join(missing)}, which {whose} "
+                "lack. Supply those, or train anew without them; see data.class_names."
             )
 
     def require_same_data(self, origins: dict[str, SplitOrigin]) -> None:

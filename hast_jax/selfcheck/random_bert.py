@@ -1,6 +1,7 @@
 """A small BERT with random weights, so that the transformer is checked without a download."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -24,7 +25,11 @@ def write_random_bert(folder: Path, words: int) -> None:
     vocabulary = {piece: number for number, piece in enumerate(pieces)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    frame = [{"ids": [vocabulary["[CLS]"]]}, {"seq": "A"}, {"ids": [vocabulary["[SEP]"]]}]
+    frame: list[Any] = [
+        {"ids": [vocabulary["[CLS]"]]},
+        {"seq": "A"},
+        {"ids": [vocabulary["[SEP]"]]},
+    ]
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(frame)
     tokenizer.save(folder / TOKENIZER)
 
@@ -36,7 +41,9 @@ def write_random_bert(folder: Path, words: int) -> None:
         shapes |= {f"{layer}.{name}": (_WIDTH, _WIDTH) for name in dense}
         norms += [f"{layer}.{names.attention_norm}", f"{layer}.{names.mlp_norm}"]
     rng = np.random.default_rng(0)
-    tensors = {f"{name}.weight": rng.normal(0, _WIDTH**-0.5, own) for name, own in shapes.items()}
+    tensors: dict[str, Any] = {
+        f"{name}.weight": rng.normal(0, _WIDTH**-0.5, own) for name, own in shapes.items()
+    }
     tensors |= {f"{name}.weight": rng.normal(1, 0.1, _WIDTH) for name in norms}
     tensors |= {f"{name}.bias": rng.normal(0, 0.1, _WIDTH) for name in (*shapes, *norms)}
     save_file({name: own.astype(np.float32) for name, own in tensors.items()}, folder / TENSORS)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from hast_jax.models.heads.candidates import CandidateScorer
 from hast_jax.models.layers.arithmetic import take_rows
-from hast_jax.models.text.pretrained import EmbeddedAnswers
 from hast_jax.models.transformer.layers import gelu
 
 _BAG_WIDTH, _LENGTHS = 128, 21
@@ -21,7 +20,8 @@ class EmbeddedCandidateScorer(CandidateScorer):
     copy_words: bool = True  # Then the directions of its words follow, for the encoder's pointer.
 
     @nn.compact
-    def __call__(self, answers: EmbeddedAnswers, embeddings: Any, width: int | None) -> jax.Array:
+    def __call__(self, answers: Any, embeddings: Any, width: int | None) -> jax.Array:
+        """Takes the `EmbeddedAnswers` that the pretrained text encoder packs."""
         count, dense = len(answers.vectors), self.arithmetic.dense
 
         def table(name: str, rows: int) -> jax.Array:

@@ -59,7 +59,6 @@ class PretrainedText(TextEncoder):
     needs_pretrained: ClassVar[bool] = True
     tokenizer: PieceTokenizer
     data: DataSettings
-    pretrained: str = ""
     keeps_padding: bool = wired(False)
 
     @functools.cached_property

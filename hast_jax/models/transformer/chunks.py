@@ -57,10 +57,10 @@ def sum_over_chunks[Shared](
         others, plan = fixed
         merged = [other if own is None else own for own, other in zip(floats, others, strict=True)]
         chunks = _chunks(plan, turn, lengths.shape[1], width, at_once)
-        return function(structure.unflatten(merged), chunks)
+        return function(jax.tree.unflatten(structure, merged), chunks)
 
     plan = _plan(lengths, width)
-    return _sum(term, floats, (others, plan), -(-plan.count // at_once))
+    return _sum(term, floats, (others, plan), -(-plan.chunk_count // at_once))
 
 
 def _is_float(leaf: Any) -> bool:
@@ -70,7 +70,7 @@ def _is_float(leaf: Any) -> bool:
 class _Plan(NamedTuple):
     starts: jax.Array  # [B * M + 1] the tokens before each text, and then all tokens
     cuts: jax.Array  # the first text of each chunk, and then B * M
-    count: jax.Array  # of chunks
+    chunk_count: jax.Array
 
 
 def _plan(lengths: jax.Array, width: int) -> _Plan:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -26,7 +26,7 @@ class Architecture:
 class Projections(NamedTuple):
     """What attention made of some tokens. Each is [layers, B, S, heads, head width]."""
 
-    queries: jax.Array
+    queries: Any  # Only maps of the attention need them, so they may be None.
     keys: jax.Array
     values: jax.Array
 
@@ -55,7 +55,8 @@ class Layer(nn.Module):
         sizes, dense = self.architecture, self.arithmetic.dense
         drop = nn.Dropout(self.dropout, deterministic=False)
 
-        def around(name: str) -> tuple[nn.Module, nn.Module]:
+        def around(name: str) -> tuple[Any, Any]:
+            """Returns what comes before a sublayer, and what comes after its residual sum."""
             norm = nn.LayerNorm(sizes.epsilon, name=name)
             return (norm, jnp.asarray) if sizes.norm_first else (jnp.asarray, norm)
 
