@@ -1,7 +1,7 @@
 """Our side: `python -m benchmarks.transformer_ours MEASURE CONFIG [OVERRIDE ...]`.
 
-Every measure takes the same val dialogs as the peer. The candidates' vectors start at zero, so
-that stage two gets options of average length, and not the short ones that a trained model favours.
+Every measure takes the same val dialogs as the peer. Stage one's scores are all 0, so that stage
+two gets each round's first options, which have the average length.
 """
 
 import dataclasses
@@ -109,8 +109,11 @@ def _training(experiment: Any, split: Split, params: Any) -> Callable[[], int]:
 
     def step() -> int:
         nonlocal state
-        # A rate of 0 costs the same, and keeps the options that stage two gets.
-        state, means = train_step(state, StepInputs.of(0, next(steps), 0), next(batches)[1])
+        # Stage two skips a round without its true option, so the first counts as true. A rate of
+        # 0 costs the same as any other, and keeps the scores at 0.
+        batch = next(batches)[1]
+        batch = batch._replace(targets=np.minimum(batch.targets, 0))
+        state, means = train_step(state, StepInputs.of(0, next(steps), 0), batch)
         jax.block_until_ready(means)
         return len(split)
 
@@ -123,6 +126,7 @@ def main() -> None:
     experiment, split = _experiment(measure, config, overrides)
     params = experiment.initial_params()
     params["candidates"]["narrow"]["kernel"][:] = 0
+    params["encoder"]["pointer"]["gate"]["bias"][:] = -1
     work = (_evaluation if measure in _PHASES else _training)(experiment, split, params)
     serve(work if jax.default_backend() == "cpu" else for_a_second(work, lambda: None))
 
