@@ -72,7 +72,7 @@ def branch_means(
         own = ids[chunks.rows[:, None], chunks.texts, chunks.offsets]
         tokens = Tokens(own, fork.position + chunks.offsets, jnp.full_like(own, Role.ANSWER))
         key = None if key is None else jax.random.fold_in(key, chunks.turn)
-        sight = _sight(read.past.keys.shape[2], chunks, fork, chunks.same_text())
+        sight = _sight(read.past.keys.shape[-1], chunks, fork, chunks.same_text())
         hidden, _ = text.run(read.weights, tokens, sight, read.past, dropout=dropout, key=key)
         along = jnp.sum(hidden * direction, axis=-1) * chunks.real
         return jnp.zeros(ids.shape[:2]).at[chunks.rows[:, None], chunks.texts].add(along)

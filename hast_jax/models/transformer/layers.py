@@ -24,10 +24,10 @@ class Architecture:
 
 
 class Projections(NamedTuple):
-    """What attention made of some tokens. Each is [layers, B, S, heads, head width]."""
+    """What attention made of S tokens, as [layers, B, heads, S, head width]."""
 
     queries: Any  # Only maps of the attention need them, so they may be None.
-    keys: jax.Array
+    keys: jax.Array  # Their last two axes are swapped, as their product needs them.
     values: jax.Array
 
 
@@ -65,7 +65,8 @@ class Layer(nn.Module):
         by_head = self.arithmetic.as_operand(projected).reshape(
             *tokens.shape[:2], 3, sizes.heads, -1
         )
-        own = Projections(*jnp.unstack(by_head, axis=2))
+        queries, keys, values = by_head.transpose(2, 0, 3, 1, 4)
+        own = Projections(queries, keys.mT, values)
         attended = self._attend(own, past, sight).reshape(tokens.shape)
         tokens = after(tokens + drop(dense(sizes.width, name="attended")(attended)))
 
@@ -74,22 +75,32 @@ class Layer(nn.Module):
         return after(tokens + drop(dense(sizes.width, name="narrow")(inner))), own
 
     def _attend(self, own: Projections, past: Projections | None, sight: Sight) -> jax.Array:
-        keys, values = own.keys, own.values
-        if past is not None and sight.rows is not None:
-            keys = jnp.concatenate([take_rows(past.keys, sight.rows), keys], axis=1)
-            values = jnp.concatenate([take_rows(past.values, sight.rows), values], axis=1)
-        logits_type = jnp.promote_types(keys.dtype, jnp.float32)
+        """Keeps earlier and own tokens apart, and divides by the weights' sum last.
+
+        `jax.nn.dot_product_attention` would copy the earlier keys once more and divide each weight,
+        which makes a branch slower on a CPU.
+        """
+        sums_in = jnp.promote_types(own.keys.dtype, jnp.float32)
         precision = "default" if self.arithmetic.bfloat16 else "highest"
-        product = functools.partial(
-            jnp.einsum, precision=precision, preferred_element_type=logits_type
-        )
-        logits = product("bqhd,bkhd->bhqk", own.queries, keys) * keys.shape[-1] ** -0.5
+        product = functools.partial(jnp.einsum, precision=precision, preferred_element_type=sums_in)
+        sources = [(own.keys, own.values)]
+        if past is not None and sight.rows is not None:
+            sources.insert(
+                0, (take_rows(past.keys, sight.rows), take_rows(past.values, sight.rows))
+            )
+        scale = own.queries.shape[-1] ** -0.5
+        logits = [product("bhqd,bhdk->bhqk", own.queries, keys) * scale for keys, _ in sources]
         if sight.mask is not None:
-            logits += jnp.where(sight.mask, 0.0, _UNSEEN)[:, None]
-        # `jax.nn.dot_product_attention` divides each weight, which costs a CPU a tenth of a layer.
-        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
-        sums = product("bhqk,bkhd->bhqd", self.arithmetic.as_operand(weights), values)
-        return (sums / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
+            biases = jnp.where(sight.mask, 0.0, _UNSEEN)[:, None]
+            by_source = jnp.split(biases, [part.shape[-1] for part in logits[:-1]], axis=-1)
+            logits = list(map(jnp.add, logits, by_source, strict=True))
+        highest = functools.reduce(jnp.maximum, (part.max(-1, keepdims=True) for part in logits))
+        sums = totals = jnp.zeros(())
+        for part, (_, values) in zip(logits, sources, strict=True):
+            weights = jnp.exp(part - jax.lax.stop_gradient(highest))
+            sums += product("bhqk,bhkd->bhqd", self.arithmetic.as_operand(weights), values)
+            totals += weights.sum(axis=-1, keepdims=True)
+        return (sums / totals).swapaxes(1, 2)
 
 
 class Transformer(nn.Module):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -38,9 +37,8 @@ def trunk_attention(dialogs: Dialogs, trunk: Trunk, past: Projections) -> Attent
     """
 
     def of_layer(layer: Projections) -> jax.Array:
-        weights = nn.dot_product_attention_weights(
-            layer.queries, layer.keys, mask=trunk_mask(trunk)[:, None], dtype=jnp.float32
-        )
+        logits = (layer.queries @ layer.keys).astype(jnp.float32) * layer.keys.shape[-2] ** -0.5
+        weights = jax.nn.softmax(logits, where=trunk_mask(trunk)[:, None])
         return jnp.einsum("bts,bhsk->btk", output_shares(trunk), weights)
 
     looks = jax.lax.map(of_layer, jax.lax.stop_gradient(past)).sum(axis=0)
