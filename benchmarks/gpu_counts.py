@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -23,9 +24,12 @@ from hast_jax.core import parallel, runtime
 from hast_jax.core.console import say
 from hast_jax.data.loader import Loader
 from hast_jax.evaluation.predictor import GENERATIVE_DIALOGS
+from hast_jax.models.text.sentence_vectors import SentenceVectors
+from hast_jax.models.transformer.layers import Architecture
 from hast_jax.selfcheck.trials import Trial, Trials
 
 ON_A_GPU = {"sentence_layout": "tree", "step_shape": "wide", "precision": "bfloat16"}
+BERT_BASE = Architecture(width=768, depth=12, heads=12, inner_width=3072, epsilon=1e-12)
 # The estimate adds a fixed time for each launch to the time of the matrix products.
 LAUNCH_SECONDS, FLOP_PER_SECOND = 3e-6, 3e14
 
@@ -75,6 +79,15 @@ def evaluation_counts(trial: Trial, device: Any) -> dict[str, Any]:
     return counts(score, (trial.params, batch, vectors), device)
 
 
+def _without_embedding() -> Any:
+    """Only shapes count here, and a CPU would take an hour to embed the answers with BERT."""
+
+    def zeros(_: Any, words: np.ndarray) -> np.ndarray:
+        return np.zeros((len(words), 2 * BERT_BASE.width), np.float16)
+
+    return mock.patch.multiple(SentenceVectors, remember=lambda *_: None, __call__=zeros)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -91,8 +104,8 @@ def main() -> None:
     ).devices
 
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        trials = Trials(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, _without_embedding():
+        trials = Trials(Path(folder), BERT_BASE)
         for recipe in arguments.recipe or RECIPES:
             trial = trials.of(recipe, phase=arguments.phase).with_model(**ON_A_GPU)
             for task, count in (

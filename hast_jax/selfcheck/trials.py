@@ -15,11 +15,12 @@ from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import Split, training_tokenizer
 from hast_jax.models.network import Network, Params
 from hast_jax.models.text.pretrained import PretrainedText
+from hast_jax.models.transformer.layers import Architecture
 from hast_jax.recipes.assembly import build_model, published_tokenizer
 from hast_jax.recipes.loading import load_settings
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.checkpoints import TrainState
-from hast_jax.selfcheck.random_bert import write_random_bert
+from hast_jax.selfcheck.random_bert import SMALL, write_random_bert
 from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 from hast_jax.training.initialization import weight_shapes
 from hast_jax.training.phases import Phase, plan_phases
@@ -78,11 +79,11 @@ class Trial:
 
 
 class Trials:
-    """Makes trials, and keeps their data in `folder`."""
+    """Makes trials, and keeps their data in `folder`. A pretrained model has the sizes `bert`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, bert: Architecture = SMALL) -> None:
         self._source, self._prepared = folder / "source", folder / "prepared"
-        self._bert = folder / "bert"
+        self._bert, self._bert_sizes = folder / "bert", bert
         self._split = functools.cache(_train_split)
 
     def of(self, recipe: str, *overrides: str, phase: str = "") -> Trial:
@@ -91,7 +92,7 @@ class Trials:
         shipped = load_settings(config)
         source = shipped.task.random_data(self._source, _DIALOGS, WORDS)
         if shipped.model.pretrained:
-            write_random_bert(self._bert, WORDS)
+            write_random_bert(self._bert, WORDS, self._bert_sizes)
             own.insert(0, f"model.pretrained={self._bert}")
         changes = *own, *overrides, f"data.{source}", f"data.data_dir={self._prepared}"
         settings = load_settings(config, [f"--config.{change}" for change in changes])

@@ -56,8 +56,10 @@ def load():
 
 
 def save(cloud):
-    with open(f"{ROOT}/cloud.json", "w") as file:
+    """Another call may read the file at any moment, so it is replaced in one step."""
+    with open(draft := f"{ROOT}/cloud.{os.getpid()}", "w") as file:
         json.dump(cloud, file)
+    os.replace(draft, f"{ROOT}/cloud.json")
 
 
 def create(cloud, group, name, flags):

@@ -88,7 +88,7 @@ def test_a_round_sees_neither_its_own_answer_nor_a_later_one(sample, hacan, answ
 
 def test_scores_ignore_padding_and_batch_mates(sample, hacan):
     crowd = sample.batch(hacan[0], [7, 1, 2], size=5)
-    features, mask = crowd.dialogs.regions
+    features, mask, *_ = crowd.dialogs.regions
     junk = Regions(np.where(mask[..., None], features, 99), mask)
     crowd = crowd._replace(dialogs=crowd.dialogs._replace(regions=junk))
     crowd = crowd.padded(jax.tree.map(lambda size: 2 * size + 1, crowd.sizes()))
