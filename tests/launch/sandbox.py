@@ -160,7 +160,8 @@ class Sandbox:
         return json.loads((self.root / "cloud.json").read_text())
 
     def set_cloud(self, **changes):
-        (self.root / "cloud.json").write_text(json.dumps(self.cloud | changes))
+        (draft := self.root / "cloud.draft").write_text(json.dumps(self.cloud | changes))
+        draft.replace(self.root / "cloud.json")  # A supervisor may be reading it.
 
     def home(self, worker=0):
         return self.root / "vms" / "vm" / str(worker)
