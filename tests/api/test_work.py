@@ -66,7 +66,7 @@ def test_evaluate_takes_the_commands_options(cli, run_copy, source_dir, tmp_path
     [
         ({"splitt": "val"}, "no option splitt"),
         ({"split": "dev"}, "split must be one of val, train, test"),
-        ({"withhold": "caption"}, "one of history, answers, image, not caption"),
+        ({"withhold": "caption"}, "one of history, answers, image, class_names, not caption"),
         ({"combine": "mean"}, "one of sum, standardize"),
         ({"eval_batch_size": 0}, "at least 1"),
     ],

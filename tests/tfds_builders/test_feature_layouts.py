@@ -62,7 +62,7 @@ def test_both_tsv_layouts(folder, ids, lxmert, start, gap):
     path = folder / "my features.tsv.0"
     path.write_bytes((start + gap.join(tsv_line(image_id, lxmert) for image_id in ids)).encode())
     assert read(path) == [
-        [i, regions_of(i).tolist(), boxes_of(i).tolist(), [640, 480]] for i in ids
+        [i, regions_of(i).tolist(), boxes_of(i).tolist(), [640, 480], []] for i in ids
     ]
 
 
