@@ -125,8 +125,8 @@ def main() -> None:
     runtime.configure()
     experiment, split = _experiment(measure, config, overrides)
     params = experiment.initial_params()
-    params["candidates"]["narrow"]["kernel"][:] = 0
-    params["encoder"]["pointer"]["gate"]["bias"][:] = -1
+    params["encoder"]["output"]["kernel"][:] = 0
+    params["encoder"]["shortcuts"]["gate"]["bias"][:] = -1
     work = (_evaluation if measure in _PHASES else _training)(experiment, split, params)
     serve(work if jax.default_backend() == "cpu" else for_a_second(work, lambda: None))
 

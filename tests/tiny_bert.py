@@ -129,6 +129,9 @@ def pieces(text, cap=None):
 
 def varied_params(model, batch):
     params = samples.random_params(model, batch, scale=0.5)
+    if shortcuts := params["encoder"].get("shortcuts"):
+        # A sum over many tokens would saturate every softmax, and so hide errors.
+        shortcuts["wording"] = jax.tree.map(lambda own: own / 10, shortcuts["wording"])
     # With scales around 0, little of a token would get through the layers.
     return jax.tree.map_with_path(lambda path, own: own + (path[-1].key == "scale"), params)
 

@@ -46,13 +46,12 @@ class RoundRunner:
         """Encodes the last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
         rounds = max(ROUNDS_AT_FIRST, 1 << (len(questions) - 1).bit_length())
         words = caption[None], pad_rows(questions, rounds)[None], pad_rows(answers, rounds)[None]
-        if self.layout.trunk:
-            dialogs = visdial_dialogs(regions, *words, self.layout)
+        if self.layout.trunk:  # Branches find the question in the encoding.
+            dialogs = alone = visdial_dialogs(regions, *words, self.layout)
         else:
             dialogs = self._packed(_text_only, *words)._replace(regions=regions)
-        encoding = self._run(_encode_round, dialogs, np.int32(len(questions) - 1))
-        alone = self._packed(_text_only, words[0], questions[None, -1:], words[2][:, :1])
-        return Round(encoding, alone)
+            alone = self._packed(_text_only, words[0], questions[None, -1:], words[2][:, :1])
+        return Round(self._run(_encode_round, dialogs, np.int32(len(questions) - 1)), alone)
 
     def first_scores(self, round_: Round, answers: np.ndarray) -> np.ndarray:
         """Returns stage one's scores of `answers` [N, L]. Equal answers get equal scores."""

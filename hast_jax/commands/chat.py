@@ -51,8 +51,8 @@ def _next_line(round_id: int) -> str:
 def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
     words = model.words(question, "questions")
     tokenizer = model.run.record.tokenizer
-    if unknown := [word[:40] for word in words if tokenizer.ids([word]) == tokenizer.unknown]:
-        say(f"Unknown words: {', '.join(dict.fromkeys(unknown))}")
+    if unknown := [word[:40] for word in tokenizer.unknown_words(question, "questions")]:
+        say(f"Unknown words: {', '.join(dict.fromkeys(unknown)):.400}")
     if len(tokenizer.split(question, "questions")) > len(words):
         say(f"Only the first {len(words)} words are read.")
     answers = talk.ask(question, top)

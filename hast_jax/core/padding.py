@@ -1,5 +1,6 @@
 """What fills the rows of an array that hold nothing."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,14 @@ def pad_rows(array: Array, rows: int, fill: int = 0) -> np.ndarray:
     padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+def stacked(arrays: Iterable[np.ndarray], shape: tuple[int, ...], fill: float = NONE) -> np.ndarray:
+    """Returns an array of that shape, whose first rows hold `arrays` and whose rest is `fill`."""
+    rows = np.full(shape, fill, np.int32 if isinstance(fill, int) else np.float32)
+    for row, array in zip(rows, arrays, strict=False):
+        row[tuple(map(slice, array.shape))] = array
+    return rows
 
 
 def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

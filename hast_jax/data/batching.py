@@ -1,10 +1,10 @@
 """From dialogs of a split to one device's batch: the steps that all tasks share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from hast_jax.core.padding import NONE, PAD, pad_rows
+from hast_jax.core.padding import NONE, PAD, pad_rows, stacked
 from hast_jax.data.batch import Batch, BatchLayout, Regions, Sentences
 from hast_jax.data.split import Split
 from hast_jax.data.trunk import Role, Trunk, build_trunk
@@ -30,14 +30,6 @@ def make_batch(
         images = [] if layout.withhold == "image" else list(map(split.picture, indices))
         regions = padded_regions(images, (size, split.images.regions, split.images.width), layout)
     return split.batch(ids, regions, layout, rounds or split.rounds)
-
-
-def stacked(arrays: Iterable[np.ndarray], shape: tuple[int, ...], fill: float = NONE) -> np.ndarray:
-    """Returns an array of that shape, whose first rows hold `arrays` and whose rest is `fill`."""
-    rows = np.full(shape, fill, np.int32 if isinstance(fill, int) else np.float32)
-    for row, array in zip(rows, arrays, strict=False):
-        row[tuple(map(slice, array.shape))] = array
-    return rows
 
 
 def padded_regions(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax.core.padding import NONE, PAD, Array
+from hast_jax.core.padding import NONE, PAD, Array, stacked
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
 from hast_jax.pretrained.pieces import PieceTokenizer
@@ -106,16 +106,14 @@ def build_trunk(
     longest = max(len(row.ids) for row in rows)
     length = longest + -longest % shape.step
 
-    def stacked(field: str) -> np.ndarray:
+    def of_all_rows(field: str) -> np.ndarray:
         values = [getattr(row, field) for row in rows]
         if field in ("context_ends", "forks"):
             return np.array(values, np.int32)
-        table = np.full((len(rows), length), NONE if field == "rounds" else 0, np.int32)
-        for line, own in zip(table, values, strict=True):
-            line[: len(own)] = own
+        table = stacked(values, (len(rows), length), NONE if field == "rounds" else 0)
         return table.astype(bool) if field == "read" else table
 
-    return Trunk._make(map(stacked, Trunk._fields))
+    return Trunk._make(map(of_all_rows, Trunk._fields))
 
 
 def windows(lengths: np.ndarray, room: int) -> Iterator[tuple[int, int, int]]:

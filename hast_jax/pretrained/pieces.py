@@ -63,6 +63,11 @@ class PieceTokenizer(Tokenizer):
     def split(self, text: str, pool: str) -> list[str]:
         return [self.words[own] for own in self.encode([text], pool).tokens]
 
+    def unknown_words(self, text: str, pool: str) -> list[str]:
+        """Names them as they were typed, since the unknown piece has lost its letters."""
+        words = text[: limits.TEXT_CHARACTERS].split()
+        return [word for word in words if self.unknown in self.encode([word]).tokens]
+
     def encode(self, texts: Sequence[str], pool: str = "") -> TokenizedPool:
         """Returns the ids of texts of the `pool` "captions", "questions" or "answers"."""
         encodings = self.compiled.encode_batch([_tidy(text, pool) for text in texts], **_ALONE)

@@ -48,7 +48,8 @@ def scores_of(model, params, batch):
 
 
 def log_softmax(scores, xp=np):
-    return scores - xp.log(xp.exp(scores).sum())
+    lowered = scores - scores.max()
+    return lowered - xp.log(xp.exp(lowered).sum())
 
 
 def oldest_round(dialog, t):

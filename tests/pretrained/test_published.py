@@ -104,6 +104,12 @@ def configured(**changes):
     return change
 
 
+def with_one_bias(folder):
+    """NumPy would broadcast this tensor to the right shape."""
+    tensors, name = load_file(folder / "model.safetensors"), "embeddings.LayerNorm.bias"
+    save_file(tensors | {name: tensors[name][:1]}, folder / "model.safetensors")
+
+
 def shortened(name):
     return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:-9])
 
@@ -120,6 +126,7 @@ def shortened(name):
         (configured(position_embedding_type="relative_key"), "its positions are relative_key"),
         (configured(vocab_size=10), "not the tokenizer of"),
         (configured(vocab_size=500), "its shapes are not those of the config"),
+        (with_one_bias, "its shapes are not those of the config"),
         (configured(max_position_embeddings=None), "must give max_position_embeddings"),
         (configured(num_hidden_layers=3), r"it has no encoder\.layer\.2"),
     ],

@@ -101,26 +101,28 @@ class LiteralTransformer:
 
     def context(self, dialog, t, answer=None):
         weights, xp = self.params["encoder"], self.xp
-        hidden, ids, count = self._read(dialog, t, answer)
-        mean = hidden[-count:].mean(axis=0)
-        output = linear(weights["output"], norm(mean, weights["norm"], 1e-6, xp))
-        output = output / math.sqrt(len(output))
-        if "pointer" not in weights:
-            return output
-        is_word, pointer = ~np.isin(ids, [0, self.start, self.end]), weights["pointer"]
-        directions = unit_words(jax.lax.stop_gradient(self.params["pretrained"]["words"]), xp)
-        queries, keys = linear(pointer["query"], hidden[-count:]), linear(pointer["key"], hidden)
-        taken = attention(queries, keys, directions[ids], 1, is_word, xp)
-        gates = 10 * (1 + linear(pointer["gate"], hidden[-count:]))
+        hidden, ids, roles, count = self._read(dialog, t, answer)
+        mean = norm(hidden[-count:].mean(axis=0), weights["norm"], 1e-6, xp)
+        if "shortcuts" not in weights:
+            output = linear(weights["output"], mean)
+            return output / math.sqrt(len(output))
+        is_word, own = ~np.isin(ids, [0, self.start, self.end]), weights["shortcuts"]
+        directions = unit_words(jax.lax.stop_gradient(self.params["pretrained"]["words"]), xp)[ids]
+        said = xp.concatenate([hidden, directions * math.sqrt(len(mean))], axis=1)[roles == ANSWER]
+        wording = linear(own["wording"], said).sum(axis=0) / math.sqrt(max(len(said), 1))
+        output = linear(weights["output"], xp.concatenate([mean, wording])) / math.sqrt(len(mean))
+        queries, keys = linear(own["query"], hidden[-count:]), linear(own["key"], hidden)
+        taken = attention(queries, keys, directions, 1, is_word, xp)
+        gates = 10 * (1 + linear(own["gate"], hidden[-count:]))
         return xp.concatenate([output, (gates * taken).mean(axis=0)])
 
     def correction(self, dialog, t, option):
         """What stage two adds to an option's score."""
-        hidden, _, count = self._read(dialog, t, option)
+        hidden, _, _, count = self._read(dialog, t, option)
         return hidden[-count:].mean(axis=0) @ self.params["reranker"]["score"]
 
     def _read(self, dialog, t, answer):
-        """The sequence's hidden states and ids, and the length of its last turn."""
+        """The sequence's hidden states, ids and roles, and the length of its last turn."""
         xp, weights = self.xp, self.params["pretrained"]
         turns = [([self.start, *dialog.names, self.end, *dialog.caption, self.end], CONTEXT)]
         for earlier in dialog.rounds[self.history(dialog, t) : t]:
@@ -131,8 +133,8 @@ class LiteralTransformer:
         x = weights["words"][ids] + weights["roles"][roles] + weights["positions"][: len(ids)]
         if dialog.regions is not None:
             x = xp.concatenate([self._regions(dialog), x])
-            order, ids = (np.pad(own, (len(dialog.regions), 0)) for own in (order, ids))
-        return self._layers(x, order[:, None] >= order), ids, len(turns[-1][0])
+            order, ids, roles = np.pad([order, ids, roles], [(0, 0), (len(dialog.regions), 0)])
+        return self._layers(x, order[:, None] >= order), ids, roles, len(turns[-1][0])
 
     def _regions(self, dialog):
         own, tables = self.params["encoder"], self.params["pretrained"]
@@ -163,5 +165,6 @@ class LiteralTransformer:
             joined = xp.concatenate([frozen, bag + weights["lengths"][len(option)]])
             inner = gelu(linear(weights["widen"], joined), xp)
             words = published_words(self.folder, option).astype(np.float16)
-            self._vectors[tuple(option)] = xp.concatenate([linear(weights["narrow"], inner), words])
+            meaning = 0.3 * frozen + linear(weights["narrow"], inner)
+            self._vectors[tuple(option)] = xp.concatenate([meaning, words])
         return self._vectors[tuple(option)]

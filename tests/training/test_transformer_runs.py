@@ -1,5 +1,6 @@
 """The transformer recipes through the commands, on a tiny model with random weights."""
 
+import io
 import json
 import pickle
 import shutil
@@ -130,6 +131,12 @@ def test_an_export_chats_with_the_scores_of_evaluate(cli, run, source, tmp_path)
         model.conversation(features=features)
     with pytest.raises(UserError, match="boxes must run from 0 to 1"):
         model.conversation(features=features, boxes=640 * boxes_of(60), classes=classes)
+
+
+def test_chat_names_an_unknown_word_as_it_was_typed(cli, run, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("is it Zebra red\n"))
+    cli.output("chat", "--workdir", run, "--image_id", 60)
+    assert "Unknown words: Zebra\n" in cli.messages
 
 
 def test_features_without_what_it_was_trained_on_are_refused(cli, run, source, tmp_path):

@@ -11,7 +11,7 @@ from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.advantage import says_the_same
 from hast_jax.models.encoders.base import Encoding
 from hast_jax.models.heads.reranker import Reranker
-from hast_jax.models.transformer.branches import ReadTrunk, branch_means
+from hast_jax.models.transformer.branches import branch_means
 
 
 class BranchReranker(Reranker):
@@ -32,9 +32,9 @@ class BranchReranker(Reranker):
         # Copies of an answer share one branch, so that they tie exactly.
         original = says_the_same(words[:, :, None], words).argmax(axis=-1)
         distinct = jnp.where((original == jnp.arange(words.shape[2]))[..., None], words, PAD)
-        read = ReadTrunk(inputs.embeddings, encoding.past)
+        trunk = inputs.embeddings, encoding.past, encoding.forks
         noise = (self.dropout, self.make_rng("dropout")) if train else ()
-        added = branch_means(self.text, read, encoding.forks, distinct, self.score, *noise)
+        added = branch_means(self.text, *trunk, distinct, self.score, *noise)
         scores = first + jnp.take_along_axis(added, original, axis=-1)
         return jnp.where(words[..., 0] == PAD, -jnp.inf, scores)
 

@@ -17,7 +17,7 @@ from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.transformer.bert import Bert, Tokens, load_bert
 from hast_jax.models.transformer.chunks import Chunks, sum_over_chunks
 from hast_jax.models.transformer.layers import Sight
-from hast_jax.models.transformer.pointer import word_directions
+from hast_jax.models.transformer.shortcuts import word_directions
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.published import Published
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -42,11 +43,11 @@ class Bert(nn.Module):
     dropout: float = 0.0
 
     @classmethod
-    def of(cls, published: Published, arithmetic: Arithmetic, dropout: float = 0.0) -> Bert:
+    def of(cls, published: Published, arithmetic: Arithmetic) -> Bert:
         weights = published.weights()
         architecture = architecture_of(weights, _layer_names(weights))
         sizes = 1 + published.size("vocab_size"), published.positions
-        return cls(architecture, *sizes, arithmetic, dropout, parent=None)
+        return cls(architecture, *sizes, arithmetic, parent=None)
 
     @nn.compact
     def __call__(
@@ -86,8 +87,8 @@ def load_bert(published: Published) -> Params:
             "norm": weights.layer_norm(f"{tables}.LayerNorm"),
             "transformer": load_layers(weights, _layer_names(weights), model.architecture.depth),
         }
-        jax.tree.map(np.broadcast_to, params, jax.tree.map(np.shape, shapes_of(model)))
-    except ValueError as error:
+        chex.assert_trees_all_equal_shapes(params, shapes_of(model))
+    except (AssertionError, ValueError) as error:
         raise weights.unsuitable("its shapes are not those of the config.json beside it") from error
     return params
 

@@ -21,11 +21,6 @@ _CHUNK_WIDTH = 64
 _TOKENS_AT_ONCE = {False: 512, True: 8192}
 
 
-class ReadTrunk(NamedTuple):
-    weights: Params
-    past: Projections
-
-
 class Forks(NamedTuple):
     """Where branches hang. Each is [B, M], and an `end` of 0 stands for no question."""
 
@@ -53,7 +48,8 @@ def visible(context_end: Array, first: Array, end: Array, slots: int) -> jax.Arr
 
 def branch_means(
     text: Any,
-    read: ReadTrunk,
+    weights: Params,
+    past: Projections,
     forks: Forks,
     words: jax.Array,
     direction: jax.Array,
@@ -67,13 +63,13 @@ def branch_means(
     dialogs, _, options, length = words.shape
 
     def sums(shared: Any, chunks: Chunks) -> jax.Array:
-        read, forks, ids, direction, key = shared
+        weights, past, forks, ids, direction, key = shared
         fork = jax.tree.map(chunks._replace(texts=chunks.texts // options).of_text, forks)
         own = ids[chunks.rows[:, None], chunks.texts, chunks.offsets]
         tokens = Tokens(own, fork.position + chunks.offsets, jnp.full_like(own, Role.ANSWER))
         key = None if key is None else jax.random.fold_in(key, chunks.turn)
-        sight = _sight(read.past.keys.shape[-1], chunks, fork, chunks.same_text())
-        hidden, _ = text.run(read.weights, tokens, sight, read.past, dropout=dropout, key=key)
+        sight = _sight(past.keys.shape[-1], chunks, fork, chunks.same_text())
+        hidden, _ = text.run(weights, tokens, sight, past, dropout=dropout, key=key)
         along = jnp.sum(hidden * direction, axis=-1) * chunks.real
         return jnp.zeros(ids.shape[:2]).at[chunks.rows[:, None], chunks.texts].add(along)
 
@@ -81,7 +77,7 @@ def branch_means(
     lengths = jnp.sum(words != PAD, axis=-1) * (forks.end > 0)[..., None]
     width = max(_CHUNK_WIDTH, length)
     at_once = _at_once(text.arithmetic.wide, width, ids.size // 4)
-    shared = read, forks, ids, direction, key
+    shared = weights, past, forks, ids, direction, key
     total = sum_over_chunks(sums, shared, lengths.reshape(dialogs, -1), width, at_once)
     return total.reshape(lengths.shape) / jnp.maximum(lengths, 1)
 
@@ -102,8 +98,6 @@ def tampered_means(
     """
     lanes, dialogs, changed, length = answers.shape
     rounds, width = means.shape[1], trunk.ids.shape[1] + length
-    if not changed:
-        return jnp.zeros((lanes, dialogs, 0, *means.shape[1:]))
     # An answer that the next window repeats starts a second branch there.
     starts, resumes, stops = jnp.unstack(
         trunk.forks[:, :, :changed].reshape(dialogs, -1, 3), axis=2

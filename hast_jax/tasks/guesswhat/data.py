@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hast_jax.core.padding import NONE, PAD, Array
+from hast_jax.core.padding import NONE, PAD, Array, stacked
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, Regions
-from hast_jax.data.batching import history_rows, joined_pairs, stacked, trunk_of
+from hast_jax.data.batching import history_rows, joined_pairs, trunk_of
 from hast_jax.data.preparation import PreparedSplit
 from hast_jax.data.settings import DataSettings, Selection
 from hast_jax.data.split import Split

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from hast_jax.core.padding import NONE, PAD
+from hast_jax.core.padding import NONE, PAD, stacked
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, Regions, Sentences
-from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, stacked, trunk_of
+from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, trunk_of
 from hast_jax.data.trunk import Role
 
 if TYPE_CHECKING:
