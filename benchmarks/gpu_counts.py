@@ -29,7 +29,9 @@ from hast_jax.models.transformer.layers import Architecture
 from hast_jax.selfcheck.trials import Trial, Trials
 
 ON_A_GPU = {"sentence_layout": "tree", "step_shape": "wide", "precision": "bfloat16"}
-BERT_BASE = Architecture(width=768, depth=12, heads=12, inner_width=3072, epsilon=1e-12)
+BERT_BASE = Architecture(
+    width=768, depth=12, heads=12, key_heads=12, head_width=64, inner_width=3072, epsilon=1e-12
+)
 # The estimate adds a fixed time for each launch to the time of the matrix products.
 LAUNCH_SECONDS, FLOP_PER_SECOND = 3e-6, 3e14
 

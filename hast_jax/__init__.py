@@ -14,13 +14,23 @@ from typing import TYPE_CHECKING, Any
 
 from hast_jax import errors
 
-__all__ = ["Experiment", "configure", "errors", "evaluate", "export", "load", "train"]
+__all__ = [
+    "Experiment",
+    "configure",
+    "errors",
+    "evaluate",
+    "export",
+    "load",
+    "load_pretrained",
+    "train",
+]
 _MODULES = {
     "Experiment": "api.experiments",
     "configure": "core.runtime",
     "evaluate": "api.evaluation",
     "export": "api.exporting",
     "load": "api.model",
+    "load_pretrained": "api.pretrained_model",
     "train": "api.training",
 }
 
@@ -29,6 +39,7 @@ if TYPE_CHECKING:
     from hast_jax.api.experiments import Experiment
     from hast_jax.api.exporting import export
     from hast_jax.api.model import load
+    from hast_jax.api.pretrained_model import load_pretrained
     from hast_jax.api.training import train
     from hast_jax.core.runtime import configure
 

@@ -20,7 +20,8 @@ from hast_jax.data.catalogue import Origins, data_folder
 from hast_jax.data.preparation import resolve_settings, training_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
-from hast_jax.pretrained.published import Published, names_folder
+from hast_jax.pretrained.hub import names_folder
+from hast_jax.pretrained.published import Published
 from hast_jax.pretrained.weights import TENSORS
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.model_choice import choose

@@ -1,4 +1,4 @@
-"""Scores a run, or an ensemble of runs, on a split, and writes the submission."""
+"""Scores a run, an ensemble of runs or a published model on a split, and writes the submission."""
 
 import os
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hast_jax.api.pretrained_evaluation import evaluate_pretrained
 from hast_jax.api.request import Request
 from hast_jax.core.console import say
 from hast_jax.core.keys import require_one_of
@@ -21,18 +22,33 @@ type Folder = str | os.PathLike[str]
 
 
 def evaluate(
-    workdir: Folder | Sequence[Folder],
+    workdir: Folder | Sequence[Folder] = (),
     *,
+    model: Folder = "",
+    images: Folder | Sequence[Folder] = (),
+    limit: int | None = None,
     combine: str = "",
     eval_batch_size: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Returns the metrics of a run, an export or a list of them. The options are the command's."""
-    request = Request.of(options)
-    folders = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
+    """Returns the metrics of a run, an export, a list of them, or a published `model`.
+
+    The options are the command's.
+    """
+    request, folders = Request.of(options), _listed(workdir)
+    if limit is not None and limit < 1:
+        raise UserError(f"limit must be at least 1, not {limit}.")
+    if model:
+        if folders or combine or eval_batch_size:
+            raise UserError("--model goes without --workdir, --combine and --eval_batch_size.")
+        return evaluate_pretrained(os.fspath(model), request, _listed(images), limit)
+    if images:
+        raise UserError("--images is for --model. A run reads features, which `extract` makes.")
     require_one_of(("", "sum", "standardize"), combine, "combine")
     if not folders or (eval_batch_size is not None and eval_batch_size < 1):
-        raise UserError("Give at least one run folder, and an eval_batch_size of at least 1.")
+        raise UserError(
+            "Give --model or at least one run folder, and an eval_batch_size of at least 1."
+        )
     if combine and len(folders) == 1:
         raise UserError("--combine is for an ensemble. Give --workdir once for each member.")
     output, members = request.named_output(RESULT_FILES), list(map(request.load, folders))
@@ -45,6 +61,8 @@ def evaluate(
                 "Name the data for both with --source_dir."
             )
 
+    if limit:
+        split, *_ = splits = [own.by_image_id().subset(slice(limit)) for own in splits]
     labels, name, asked = first.choice.labels, "", combine
     if others:
         kinds = set(map(_kind, members))
@@ -52,7 +70,9 @@ def evaluate(
         named = [{"workdir": str(member.path), **member.choice.labels} for member in members]
         labels = {"members": named, "combine": combine}
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
-    output = output or request.default_output(first, split, RESULT_FILES, name, asked)
+    output = output or request.default_output(
+        first, split, RESULT_FILES, name, asked, f"first_{limit}" if limit else ""
+    )
 
     scores = []
     for member, own in zip(members, splits, strict=True):
@@ -62,6 +82,10 @@ def evaluate(
     totals = combined(scores, standardize=combine == "standardize")
     seen = Seen.union(member.seen(request.data) for member in members)
     return Scorecard(first.task, split, seen).write(totals, request.labels | labels, output)
+
+
+def _listed(folders: Folder | Sequence[Folder]) -> list[str]:
+    return list(map(os.fspath, [folders] if isinstance(folders, str | os.PathLike) else folders))
 
 
 def _kind(member: TrainedRun) -> tuple[object, ...]:

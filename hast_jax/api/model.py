@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hast_jax.api.answer_pool import AnswerPool
-from hast_jax.api.conversation import Conversation
 from hast_jax.api.pictures import Pictures
 from hast_jax.api.rounds import RoundRunner
+from hast_jax.api.run_conversation import RunConversation
 from hast_jax.core.padding import pad_rows
 from hast_jax.errors import UserError
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
@@ -51,7 +51,7 @@ class Model:
         split: str = "",
         caption: str | None = None,
         history: Iterable[tuple[str, str]] = (),
-    ) -> Conversation:
+    ) -> RunConversation:
         """Starts one about a photo, an array of regions x width, or a prepared dialog's image.
 
         `boxes` and `classes` go with `features`, and give each region's corners, from 0 to 1, and
@@ -67,7 +67,7 @@ class Model:
             picture = self._pictures.of_features(features, boxes, classes)
         elif image_id is not None:
             picture, own_caption = self._pictures.of_id(int(image_id), split)
-        return Conversation(self, picture, own_caption if caption is None else caption, history)
+        return RunConversation(self, picture, own_caption if caption is None else caption, history)
 
     @functools.cached_property
     def answers(self) -> AnswerPool:

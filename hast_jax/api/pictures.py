@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -58,10 +57,9 @@ class Pictures:
                 "it cannot make the like from a photo. Give the image id of a prepared image."
             )
         self._trained.record.require_details([BOXES], f"the features of {self._kind.backbone}")
-        from hast_jax.extraction.photos import read_photo
+        from hast_jax.extraction.photos import users_photo
 
-        if isinstance(photo, str | os.PathLike):
-            photo = read_photo(local_path(os.fspath(photo)))
+        photo = users_photo(photo)
         return make_image(0, *self._extractor.features(photo), list(photo.size))
 
     def of_id(self, image_id: int, split: str = "") -> tuple[Image | None, str]:

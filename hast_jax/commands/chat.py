@@ -1,32 +1,31 @@
 """`chat`: a question on each line of standard input, and the best answers to it."""
 
 import argparse
+import functools
 import io
 import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import hast_jax
 from hast_jax.api.conversation import Conversation
-from hast_jax.api.model import Model
-from hast_jax.api.request import Request
 from hast_jax.core.console import say
-from hast_jax.core.keys import assemble
 from hast_jax.core.streams import write_output
 from hast_jax.errors import UserError
 
+if TYPE_CHECKING:
+    from hast_jax.api.model import Model
+    from hast_jax.api.pretrained_model import FreeConversation
+
 HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
+_DATA_FLAGS = "source_dir", "data_dir", "features", "version"
+_RUN_FLAGS = *_DATA_FLAGS, "weights", "phase", "split", "image_id"
+
+type Answerer = Callable[[str], None]
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = arguments.phase, arguments.checkpoint, arguments.weights
-    model = Model(arguments.workdir, *options, **assemble(Request, arguments).data._asdict())
-    if model.run.record.features.width and arguments.image is None and arguments.image_id is None:
-        raise UserError("Name the image with --image or --image_id.")
-    talk = model.conversation(
-        arguments.image,
-        image_id=arguments.image_id,
-        split=arguments.split,
-        caption=arguments.caption,
-    )
-    say(f"Answering with {model.run.choice}.")
+    talk, answer = (_with_run if arguments.workdir else _with_pretrained)(arguments)
     say(f"Caption: {talk.caption}" if talk.caption else "No caption; --caption gives one.")
     say(HELP)
     if isinstance(sys.stdin, io.TextIOWrapper):
@@ -37,9 +36,42 @@ def run(arguments: argparse.Namespace) -> None:
         if line.lstrip().startswith("/"):
             _obey(talk, line.strip())
         elif line.strip():
-            _answer(model, talk, line.strip(), arguments.top)
+            answer(line.strip())
         else:
             say(HELP)
+
+
+def _with_run(arguments: argparse.Namespace) -> tuple[Conversation, Answerer]:
+    if arguments.model:
+        raise UserError("Give --workdir for a run, or --model for a published model, but not both.")
+    data = {name: vars(arguments)[name] for name in (*_DATA_FLAGS, "weights")}
+    model = hast_jax.load(arguments.workdir, arguments.phase, arguments.checkpoint, **data)
+    if model.run.record.features.width and arguments.image is None and arguments.image_id is None:
+        raise UserError("Name the image with --image or --image_id.")
+    talk = model.conversation(
+        arguments.image,
+        image_id=arguments.image_id,
+        split=arguments.split,
+        caption=arguments.caption,
+    )
+    say(f"Answering with {model.run.choice}.")
+    return talk, functools.partial(_list_best, model, talk, arguments.top)
+
+
+def _with_pretrained(arguments: argparse.Namespace) -> tuple[Conversation, Answerer]:
+    from hast_jax.api.pretrained_model import DEFAULT_MODEL
+    from hast_jax.extraction.photos import users_photo
+
+    for flag in _RUN_FLAGS:
+        if vars(arguments)[flag] not in (None, ""):
+            raise UserError(f"--{flag} is for a run. Name that run with --workdir.")
+    if not (arguments.image or arguments.model):
+        raise UserError("Name a photo with --image, or a run with --workdir.")
+    # A photo that cannot be read is refused before the download.
+    photo, name = arguments.image and users_photo(arguments.image), arguments.model or DEFAULT_MODEL
+    talk = hast_jax.load_pretrained(name).conversation(photo, caption=arguments.caption)
+    say(f"Answering with {name}.")
+    return talk, functools.partial(_stream, talk)
 
 
 def _next_line(round_id: int) -> str:
@@ -48,7 +80,7 @@ def _next_line(round_id: int) -> str:
     return sys.stdin.readline()
 
 
-def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
+def _list_best(model: Model, talk: Conversation, top: int, question: str) -> None:
     words = model.words(question, "questions")
     tokenizer = model.run.record.tokenizer
     if unknown := [word[:40] for word in tokenizer.unknown_words(question, "questions")]:
@@ -59,6 +91,20 @@ def _answer(model: Model, talk: Conversation, question: str, top: int) -> None:
     write_output(f"Q{len(talk.history)}: {question}\n")
     for answer in answers:
         write_output(f"  {answer.probability:6.1%}  {answer.text}\n")
+
+
+def _stream(talk: FreeConversation, question: str) -> None:
+    try:
+        pieces = talk.stream(question)
+    except UserError as error:  # One question that is too long should not end the chat.
+        say(str(error))
+        return
+    if talk.forgotten_rounds:
+        say(f"The model no longer sees the first {talk.forgotten_rounds} rounds.")
+    write_output(f"Q{len(talk.history) + 1}: {question}\n  ")
+    for piece in pieces:
+        write_output(piece.replace("\n", "\n  "))
+    write_output("\n")
 
 
 def _obey(talk: Conversation, line: str) -> None:

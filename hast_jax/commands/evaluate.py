@@ -1,4 +1,4 @@
-"""`evaluate`: score a run, or an ensemble of runs, on a split, and write the submission."""
+"""`evaluate`: score a run, an ensemble or a published model, and write the submission."""
 
 import argparse
 from typing import Any
@@ -9,5 +9,5 @@ from hast_jax.core.keys import keys_of
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = *keys_of(Request), "combine", "eval_batch_size"
+    names = *keys_of(Request), "combine", "eval_batch_size", "model", "images", "limit"
     return hast_jax.evaluate(arguments.workdir, **{name: vars(arguments)[name] for name in names})

@@ -93,8 +93,11 @@ def _extract(add: Add) -> None:
 
 
 def _evaluate(add: Add) -> None:
-    """score a run or an ensemble, and write the EvalAI file or the guesses"""
-    add("--workdir", required=True, action="append", help="a run folder; repeat it for an ensemble")
+    """score a run, an ensemble or a published model, and write the EvalAI file or the guesses"""
+    add("--workdir", action="append", default=[], help="a run folder; repeat it for an ensemble")
+    add("--model", default="", metavar="NAME", help="or a published Idefics3 or Llama model")
+    add("--images", action="append", default=[], help="a folder or zip of photos for --model")
+    add("--limit", type=_positive, help="only the first LIMIT dialogs, in order of image id")
     _run_on_split(add)
     add(
         "--combine",
@@ -127,9 +130,10 @@ def _compare(add: Add) -> None:
 
 
 def _chat(add: Add) -> None:
-    """ask a run about an image, a question on each line of standard input"""
-    add("--workdir", required=True, help="the run folder")
-    add("--image", metavar="FILE", help="any photo, for a run trained on extract's features")
+    """ask a model about an image, a question on each line of standard input"""
+    add("--workdir", help="a run folder; without it, a published model answers")
+    add("--model", metavar="NAME", help="an Idefics3 or Llama model; default: SmolVLM-256M")
+    add("--image", metavar="FILE", help="any photo; a run must be trained on extract's features")
     add("--image_id", type=int, help="or the image of a prepared dialog")
     add("--split", choices=SPLITS, default="", help="of that dialog; default: val, train, test")
     add("--caption", help="default: that dialog's")

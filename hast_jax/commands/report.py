@@ -1,7 +1,6 @@
 """`report`: one HTML page on what a run has learnt, and on how it uses its history."""
 
 import argparse
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +13,11 @@ from hast_jax.core.keys import assemble
 from hast_jax.core.padding import NONE
 from hast_jax.core.storage import stored_path
 from hast_jax.data.split import Split
-from hast_jax.errors import MissingFileError, UserError
+from hast_jax.errors import UserError
+from hast_jax.evaluation.own_photos import require_own_photos
 from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
-from hast_jax.extraction.photos import PhotoFile, flickr_split, open_photos
+from hast_jax.extraction.photos import PhotoFile, open_photos
 from hast_jax.report import breakdown, page, sensitivity
 from hast_jax.report.samples import samples
 from hast_jax.runs.metrics_log import read_log
@@ -40,11 +40,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     split = trained.split(arguments.split, request.data).by_image_id()
     if NONE in split.dialog(0).targets:
         raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
-    folders = list(map(local_path, arguments.images))
-    with contextlib.ExitStack() as stack:
-        photos = stack.enter_context(open_photos(folders)) if folders else {}
+    with open_photos(list(map(local_path, arguments.images))) as photos:
         if photos:
-            _require_own_photos(trained, split, photos, arguments)
+            require_own_photos(photos, split, arguments.split, trained.split)
         figures, drawn = _measure(trained, split, photos, arguments)
     figures = {"split": arguments.split, **trained.choice.labels, **figures}
     about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
@@ -52,22 +50,6 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     write_text(output, page.render(task=trained.task, curves=curves, **about, **figures, **drawn))
     say(f"Wrote {output}")
     return {"report": str(output), **figures}
-
-
-def _require_own_photos(
-    trained: TrainedRun,
-    split: Split,
-    photos: Mapping[int, PhotoFile],
-    arguments: argparse.Namespace,
-) -> None:
-    """The Flickr photos of v1.0 val and test reuse the ids of train's COCO photos."""
-    owner = flickr_split(photos)
-    if not owner and split.origin.version == "1.0" and arguments.split != "train":
-        with contextlib.suppress(MissingFileError):
-            in_train = np.isin(split.image_ids, trained.split("train").image_ids)
-            owner = "train" * any(image_id in photos for image_id in split.image_ids[in_train])
-    if owner not in ("", arguments.split):
-        raise UserError(f"--images holds the photos of {owner}, not those of {arguments.split}.")
 
 
 def _measure(

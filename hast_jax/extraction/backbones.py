@@ -15,7 +15,7 @@ from PIL import Image
 from hast_jax.core import parallel
 from hast_jax.errors import UserError
 from hast_jax.extraction import dinov2, vgg
-from hast_jax.extraction.decoding import UnreadablePhotoError, upright_rgb
+from hast_jax.extraction.photos import users_photo
 from hast_jax.pretrained.hub import download
 from hast_jax.pretrained.weights import CONFIG, TENSORS, Params, Weights
 
@@ -79,10 +79,7 @@ class Extractor:
 
     def features(self, photo: Image.Image) -> tuple[np.ndarray, np.ndarray]:
         """Features [R, F] in half precision, and boxes [R, 4]."""
-        try:
-            photo = upright_rgb(photo)
-        except UnreadablePhotoError as error:
-            raise UserError(f"The photo is {error}. Convert it to 8 bits.") from error
+        photo = users_photo(photo)
         return self.batch_features([self.pixels(photo)], 1)[0], self.boxes(np.array(photo.size))
 
     def pixels(self, photo: Image.Image) -> np.ndarray:

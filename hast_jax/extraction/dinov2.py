@@ -54,7 +54,7 @@ class Dinov2(nn.Module):
 
 
 def build(weights: Weights) -> Dinov2:
-    architecture = architecture_of(weights, _NAMES, norm_first=True)
+    architecture = architecture_of(weights, _NAMES, weights.config(), norm_first=True)
     if weights.config().get("model_type") != "dinov2":
         raise weights.unsuitable("the config.json beside it does not describe it as plain DINOv2")
     return Dinov2(architecture)
@@ -66,7 +66,7 @@ def load(model: Dinov2, weights: Weights) -> Params:
         "class_token": weights.tensor("embeddings.cls_token"),
         "positions": _resized(weights.tensor("embeddings.position_embeddings")[0]),
         "norm": weights.layer_norm("layernorm"),
-        "transformer": load_layers(weights, _NAMES, model.architecture.depth),
+        "transformer": load_layers(weights, _NAMES, model.architecture),
     }
 
 

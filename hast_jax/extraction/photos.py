@@ -14,9 +14,15 @@ from pathlib import Path, PurePath
 
 from PIL import Image
 
-from hast_jax.core.files import cut_off, require_file
+from hast_jax.core.files import cut_off, local_path, require_file
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.extraction.decoding import MAX_BYTES, UnknownFormatError, UnreadablePhotoError, decode
+from hast_jax.extraction.decoding import (
+    MAX_BYTES,
+    UnknownFormatError,
+    UnreadablePhotoError,
+    decode,
+    upright_rgb,
+)
 from hast_jax.extraction.names import identify, is_hidden, is_photo, unsupported_reason
 
 # RuntimeError stands for a password, or for an unknown version or compression.
@@ -53,6 +59,16 @@ class PhotoFile:
 def read_photo(path: Path) -> Image.Image:
     require_file(path)
     return _on_disk(path).read()
+
+
+def users_photo(photo: Image.Image | str | os.PathLike[str]) -> Image.Image:
+    """Returns the upright RGB form of a file or a Pillow image."""
+    if isinstance(photo, str | os.PathLike):
+        return read_photo(local_path(os.fspath(photo)))
+    try:
+        return upright_rgb(photo)
+    except UnreadablePhotoError as error:
+        raise UserError(f"The photo is {error}. Convert it to 8 bits.") from error
 
 
 @contextlib.contextmanager
@@ -97,10 +113,10 @@ def fingerprint(photos: Mapping[int, PhotoFile]) -> str:
 
 
 def _refuse_mixed_splits(files: list[PhotoFile]) -> None:
-    one, *others = {identify(file.path).split: file.path for file in files}.values()
-    if others:
+    paths = list({identify(file.path).split: file.path for file in files}.values())
+    if len(paths) > 1:
         raise UserError(
-            f"{one} and {others[0]} are from collections whose ids collide. "
+            f"{paths[0]} and {paths[1]} are from collections whose ids collide. "
             "Extract COCO, VisualDialog_val2018 and VisualDialog_test2018 to a file each."
         )
 

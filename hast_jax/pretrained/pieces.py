@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,15 @@ from hast_jax.text.words import TokenizedPool
 
 _ALONE: dict[str, Any] = {"add_special_tokens": False, "encode_special_tokens": True}
 _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
+
+
+def read_tokenizer(path: Path) -> tokenizers.CompiledTokenizer:
+    try:
+        editable = tokenizers.Tokenizer.from_file(path)
+        editable.padding = editable.truncation = None
+        return editable.compile()
+    except ValueError as error:
+        raise cut_off(path, str(error)[:100]) from error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,12 +47,7 @@ class PieceTokenizer(Tokenizer):
     @classmethod
     def of(cls, published: Published) -> PieceTokenizer:
         path = published.folder / TOKENIZER
-        try:
-            editable = tokenizers.Tokenizer.from_file(path)
-            editable.padding = editable.truncation = None
-            compiled = editable.compile()
-        except ValueError as error:
-            raise cut_off(path, str(error)[:100]) from error
+        compiled = read_tokenizer(path)
         vocabulary, count = compiled.get_vocab(), published.size("vocab_size")
         frame = compiled.encode("").ids
         unknown = [vocabulary[name] for name in ("[UNK]", "<unk>") if name in vocabulary]

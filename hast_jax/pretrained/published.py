@@ -4,14 +4,13 @@ import dataclasses
 import functools
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
-from hast_jax.core.files import in_bucket, local_path, read_json, require_file, write_json
+from hast_jax.core.files import in_bucket, read_json, require_file, write_json
 from hast_jax.core.storage import cache_folder, copy_file
 from hast_jax.errors import UserError
-from hast_jax.pretrained.hub import download
+from hast_jax.pretrained.hub import ModelSource
 from hast_jax.pretrained.weights import CONFIG, TENSORS, Weights
 
 TOKENIZER = "tokenizer.json"
@@ -19,16 +18,6 @@ FILES = (CONFIG, TOKENIZER, TENSORS)
 _KEY = "model.pretrained"
 # Whether the family's positions start after the id of its padding.
 _FAMILIES = {"bert": False, "roberta": True, "xlm-roberta": True}
-# The recipes' models stay at these revisions, so that their results can be repeated.
-_REVISIONS = {
-    "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
-    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-}
-
-
-def names_folder(name: str) -> bool:
-    """A Hugging Face name has at most one slash, and never starts as a path does."""
-    return name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.exists(name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,17 +29,11 @@ class Published:
     @classmethod
     def find(cls, name: str, with_weights: bool = True) -> Published:
         """Takes a folder, or a Hugging Face name that may end in `@revision`."""
-        if names_folder(name):
-            published = cls(local_path(name))
-        else:
-            repository, _, revision = name.partition("@")
-            fetch = functools.partial(download, repository, needed=FILES, option=_KEY)
-            published = cls(fetch(revision or _REVISIONS.get(repository, "main"), [CONFIG]))
-            published.require_known_family()  # An unsuitable model costs no long download.
-            fetch(published.folder.name, FILES[1:] if with_weights else [TOKENIZER])
-        for file in FILES if with_weights else (CONFIG, TOKENIZER):
-            require_file(published.folder / file)
-        published.require_known_family()
+        source = ModelSource(name, FILES, _KEY)
+        published = cls(source.folder)
+        published.require_known_family()  # An unsuitable model costs no long download.
+        for file in FILES[1:] if with_weights else [TOKENIZER]:
+            source.file(file)
         return published
 
     @classmethod

@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from hast_jax.core.files import cut_off, require_file, write_bytes
 from hast_jax.models.network import Params
-from hast_jax.pretrained.published import names_folder
+from hast_jax.pretrained.hub import names_folder
 from hast_jax.runs.checkpoint_files import checksum
 from hast_jax.runs.model_choice import Choice
 from hast_jax.runs.run_folder import EXPORTED_WEIGHTS, RunFolder, TrainingAnswers

@@ -13,7 +13,9 @@ from hast_jax.models.transformer.layers import Architecture
 from hast_jax.pretrained.published import TOKENIZER
 from hast_jax.pretrained.weights import CONFIG, TENSORS
 
-SMALL = Architecture(width=32, depth=2, heads=2, inner_width=48, epsilon=1e-6)
+SMALL = Architecture(
+    width=32, depth=2, heads=2, key_heads=2, head_width=16, inner_width=48, epsilon=1e-6
+)
 _POSITIONS = 512
 
 

@@ -13,7 +13,7 @@ from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import CLASS_NAMES, Split, training_splits, training_tokenizer
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.pretrained.published import names_folder
+from hast_jax.pretrained.hub import names_folder
 from hast_jax.recipes.assembly import published_tokenizer
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.run_folder import RunFolder

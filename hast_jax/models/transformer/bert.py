@@ -45,7 +45,7 @@ class Bert(nn.Module):
     @classmethod
     def of(cls, published: Published, arithmetic: Arithmetic) -> Bert:
         weights = published.weights()
-        architecture = architecture_of(weights, _layer_names(weights))
+        architecture = architecture_of(weights, _layer_names(weights), published.config)
         sizes = 1 + published.size("vocab_size"), published.positions
         return cls(architecture, *sizes, arithmetic, parent=None)
 
@@ -85,7 +85,7 @@ def load_bert(published: Published) -> Params:
             # Answers are BERT's second kind of sentence. RoBERTa has one kind, so all start alike.
             "roles": types[[min(int(role is Role.ANSWER), len(types) - 1) for role in Role]],
             "norm": weights.layer_norm(f"{tables}.LayerNorm"),
-            "transformer": load_layers(weights, _layer_names(weights), model.architecture.depth),
+            "transformer": load_layers(weights, _layer_names(weights), model.architecture),
         }
         chex.assert_trees_all_equal_shapes(params, shapes_of(model))
     except (AssertionError, ValueError) as error:

@@ -9,8 +9,17 @@ import jax
 import jax.numpy as jnp
 
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+from hast_jax.models.transformer.rotary import Rotation
 
 _UNSEEN = -1e9
+
+
+def gelu(values: jax.Array) -> jax.Array:
+    """JAX's exact form goes through erfc, which takes a CPU over twice as long."""
+    return values * (0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5))
+
+
+ACTIVATIONS: dict[str, Any] = {"gelu": gelu, "gelu_pytorch_tanh": nn.gelu, "silu": nn.silu}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,9 +27,18 @@ class Architecture:
     width: int
     depth: int
     heads: int
+    key_heads: int  # With fewer of these, a group of heads shares its keys and values.
+    head_width: int
     inner_width: int
     epsilon: float
+    activation: str = "gelu"
     norm_first: bool = False  # BERT normalises after each residual sum, and later families before.
+    rms_norm: bool = False
+    biases: bool = True
+    gated: bool = False  # Then the activation of one projection multiplies a second one.
+
+    def norm(self, name: str) -> nn.Module:
+        return (nn.RMSNorm if self.rms_norm else nn.LayerNorm)(self.epsilon, name=name)
 
 
 class Projections(NamedTuple):
@@ -35,12 +53,8 @@ class Sight(NamedTuple):
     """What each of a row's Q tokens attends to: P earlier tokens, if any, and then the Q."""
 
     mask: jax.Array | None = None  # [B, Q, P + Q]; without it, every token sees every other
-    rows: jax.Array | None = None  # [B] the row of the earlier tokens that each row continues
-
-
-def gelu(values: jax.Array) -> jax.Array:
-    """JAX's exact form goes through erfc, which takes a CPU over twice as long."""
-    return values * (0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5))
+    rows: jax.Array | None = None  # [B] the row that each row continues, if not its own
+    rotation: Rotation | None = None  # the positions of the Q, in a family that has rotary ones
 
 
 class Layer(nn.Module):
@@ -52,27 +66,36 @@ class Layer(nn.Module):
     def __call__(
         self, tokens: jax.Array, past: Projections | None, sight: Sight
     ) -> tuple[jax.Array, Projections]:
-        sizes, dense = self.architecture, self.arithmetic.dense
+        sizes = self.architecture
+        dense = functools.partial(self.arithmetic.dense, use_bias=sizes.biases)
         drop = nn.Dropout(self.dropout, deterministic=False)
 
         def around(name: str) -> tuple[Any, Any]:
             """Returns what comes before a sublayer, and what comes after its residual sum."""
-            norm = nn.LayerNorm(sizes.epsilon, name=name)
+            norm = sizes.norm(name)
             return (norm, jnp.asarray) if sizes.norm_first else (jnp.asarray, norm)
 
         before, after = around("attention_norm")
-        projected = dense(3 * sizes.width, name="projections")(before(tokens))
-        by_head = self.arithmetic.as_operand(projected).reshape(
-            *tokens.shape[:2], 3, sizes.heads, -1
-        )
-        queries, keys, values = by_head.transpose(2, 0, 3, 1, 4)
-        own = Projections(queries, keys.mT, values)
-        attended = self._attend(own, past, sight).reshape(tokens.shape)
+        all_heads = sizes.heads + 2 * sizes.key_heads
+        projected = dense(all_heads * sizes.head_width, name="projections")(before(tokens))
+        own = self._by_head(projected, sight.rotation)
+        attended = self._attend(own, past, sight).reshape(*tokens.shape[:2], -1)
         tokens = after(tokens + drop(dense(sizes.width, name="attended")(attended)))
 
         before, after = around("mlp_norm")
-        inner = gelu(dense(sizes.inner_width, name="widen")(before(tokens)))
+        normed, activation = before(tokens), ACTIVATIONS[sizes.activation]
+        inner = activation(dense(sizes.inner_width, name="widen")(normed))
+        if sizes.gated:
+            inner *= dense(sizes.inner_width, name="gated")(normed)
         return after(tokens + drop(dense(sizes.width, name="narrow")(inner))), own
+
+    def _by_head(self, projected: jax.Array, rotation: Rotation | None) -> Projections:
+        sizes = self.architecture
+        heads = projected.reshape(*projected.shape[:2], -1, sizes.head_width).swapaxes(1, 2)
+        queries, keys, values = jnp.split(heads, [sizes.heads, sizes.heads + sizes.key_heads], 1)
+        if rotation:
+            queries, keys = rotation.apply(queries), rotation.apply(keys)
+        return Projections(*map(self.arithmetic.as_operand, (queries, keys.mT, values)))
 
     def _attend(self, own: Projections, past: Projections | None, sight: Sight) -> jax.Array:
         """Keeps earlier and own tokens apart, and divides by the weights' sum last.
@@ -84,14 +107,18 @@ class Layer(nn.Module):
         precision = "default" if self.arithmetic.bfloat16 else "highest"
         product = functools.partial(jnp.einsum, precision=precision, preferred_element_type=sums_in)
         sources = [(own.keys, own.values)]
-        if past is not None and sight.rows is not None:
-            sources.insert(
-                0, (take_rows(past.keys, sight.rows), take_rows(past.values, sight.rows))
-            )
-        scale = own.queries.shape[-1] ** -0.5
-        logits = [product("bhqd,bhdk->bhqk", own.queries, keys) * scale for keys, _ in sources]
+        if past is not None:
+            if sight.rows is not None:
+                past = jax.tree.map(lambda part: take_rows(part, sight.rows), past)
+            sources.insert(0, (past.keys, past.values))
+        # The heads that share their keys act as one head with more queries.
+        sizes = self.architecture
+        queries = own.queries.reshape(len(own.keys), sizes.key_heads, -1, sizes.head_width)
+        scale = sizes.head_width**-0.5
+        logits = [product("bhqd,bhdk->bhqk", queries, keys) * scale for keys, _ in sources]
         if sight.mask is not None:
             biases = jnp.where(sight.mask, 0.0, _UNSEEN)[:, None]
+            biases = jnp.tile(biases, (sizes.heads // sizes.key_heads, 1))
             by_source = jnp.split(biases, [part.shape[-1] for part in logits[:-1]], axis=-1)
             logits = list(map(jnp.add, logits, by_source, strict=True))
         highest = functools.reduce(jnp.maximum, (part.max(-1, keepdims=True) for part in logits))
@@ -100,7 +127,7 @@ class Layer(nn.Module):
             weights = jnp.exp(part - jax.lax.stop_gradient(highest))
             sums += product("bhqk,bhkd->bhqd", self.arithmetic.as_operand(weights), values)
             totals += weights.sum(axis=-1, keepdims=True)
-        return (sums / totals).swapaxes(1, 2)
+        return (sums / totals).reshape(own.queries.shape).swapaxes(1, 2)
 
 
 class Transformer(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hast_jax.models.transformer.layers import Architecture
+from hast_jax.models.transformer.layers import ACTIVATIONS, Architecture
 from hast_jax.pretrained.weights import Params, Weights
 
 
@@ -21,42 +21,68 @@ class LayerNames(NamedTuple):
     narrow: str
     mlp_norm: str
     scales: tuple[str, str] | None = None  # They multiply the outputs of `attended` and `narrow`.
+    gated: str | None = None  # The activation of `widen` multiplies this one's output.
 
 
-def architecture_of(weights: Weights, names: LayerNames, norm_first: bool = False) -> Architecture:
-    inner_width, width = weights.shape(f"{names.layer.format(0)}.{names.widen}.weight")
-    match weights.config():
-        case {"hidden_act": activation} if activation != "gelu":
-            raise weights.unsuitable(f"its activation is {activation}, not gelu")
+def architecture_of(
+    weights: Weights, names: LayerNames, config: Any, **family: bool
+) -> Architecture:
+    """`family` holds the fields that the published `config` does not describe."""
+    (inner_width, width), (query_width, _), (key_width, _) = (
+        weights.shape(f"{names.layer.format(0)}.{name}.weight")
+        for name in (names.widen, *names.projections[:2])
+    )
+    match config:
+        case {"hidden_act": activation} if str(activation) not in ACTIVATIONS:
+            raise weights.unsuitable(
+                f"its activation is {activation}, not {', '.join(ACTIVATIONS)}"
+            )
         case {"position_embedding_type": kind} if kind not in ("absolute", None):
             raise weights.unsuitable(f"its positions are {kind}, not absolute")
         case {
             "num_hidden_layers": int(depth),
             "num_attention_heads": int(heads),
             "layer_norm_eps": float(epsilon),
-        } if depth > 0 and heads > 0 and width % heads == 0:
-            sizes = {"width": width, "depth": depth, "heads": heads, "inner_width": inner_width}
-            return Architecture(**sizes, epsilon=epsilon, norm_first=norm_first)
+        } if depth > 0 and heads > 0 and query_width % heads == 0:
+            return Architecture(
+                width=width,
+                depth=depth,
+                heads=heads,
+                key_heads=heads * key_width // query_width,
+                head_width=query_width // heads,
+                inner_width=inner_width,
+                epsilon=epsilon,
+                activation=config.get("hidden_act", "gelu"),
+                gated=names.gated is not None,
+                **family,
+            )
     raise weights.unsuitable("the config.json beside it does not describe it")
 
 
-def load_layers(weights: Weights, names: LayerNames, depth: int) -> Params:
+def load_layers(weights: Weights, names: LayerNames, architecture: Architecture) -> Params:
     def layer(start: str) -> Params:
-        projections = [weights.dense(f"{start}.{name}") for name in names.projections]
-        outputs = [weights.dense(f"{start}.{name}") for name in (names.attended, names.narrow)]
+        def dense(name: str) -> Params:
+            return weights.dense(f"{start}.{name}", architecture.biases)
+
+        def norm(name: str) -> Params:
+            return weights.layer_norm(f"{start}.{name}", not architecture.rms_norm)
+
+        projections = list(map(dense, names.projections))
+        outputs = [dense(names.attended), dense(names.narrow)]
         for output, scale in zip(outputs, names.scales or (), strict=False):
             factors = weights.tensor(f"{start}.{scale}")
             output.update({part: array * factors for part, array in output.items()})
         return {
             "projections": _joined(projections, lambda parts: np.concatenate(parts, axis=-1)),
             "attended": outputs[0],
-            "attention_norm": weights.layer_norm(f"{start}.{names.attention_norm}"),
-            "widen": weights.dense(f"{start}.{names.widen}"),
+            "attention_norm": norm(names.attention_norm),
+            "widen": dense(names.widen),
             "narrow": outputs[1],
-            "mlp_norm": weights.layer_norm(f"{start}.{names.mlp_norm}"),
-        }
+            "mlp_norm": norm(names.mlp_norm),
+        } | ({"gated": dense(names.gated)} if names.gated else {})
 
-    return {"layers": _joined([layer(names.layer.format(i)) for i in range(depth)], np.stack)}
+    layers = [layer(names.layer.format(number)) for number in range(architecture.depth)]
+    return {"layers": _joined(layers, np.stack)}
 
 
 def _joined(trees: list[Params], join: Callable[[Any], np.ndarray]) -> Params:

@@ -1,0 +1,98 @@
+"""Conversations with a published model, which needs no run and no data."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hast_jax.api.conversation import Answer, Conversation
+from hast_jax.errors import UserError
+from hast_jax.extraction.photos import users_photo
+from hast_jax.models.language.cached_text import CachedText
+from hast_jax.models.language.language_model import LanguageModel
+from hast_jax.models.language.prompts import ANSWER_TOKENS, answer_ids, prompt_of
+from hast_jax.pretrained.chat_format import Ids
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_CUT = "\N{HORIZONTAL ELLIPSIS}"
+
+
+def load_pretrained(model: str | os.PathLike[str] = DEFAULT_MODEL) -> PretrainedModel:
+    """Loads a model of the Idefics3 or Llama family, by its Hugging Face name or from a folder."""
+    return PretrainedModel(os.fspath(model))
+
+
+class PretrainedModel:
+    def __init__(self, name: str) -> None:
+        self.name, self.language_model = name, LanguageModel.open(name)
+
+    def conversation(
+        self,
+        image: Any = None,
+        *,
+        caption: str | None = None,
+        history: Iterable[tuple[str, str]] = (),
+    ) -> FreeConversation:
+        """Starts one about a file or a Pillow image, or else about the caption alone."""
+        return FreeConversation(self.language_model, self.look_at(image), caption or "", history)
+
+    def look_at(self, image: Any) -> Any:
+        """Returns the embeddings of a photo, or None without one."""
+        if image is None:
+            return None
+        if not self.language_model.image_tokens:
+            raise UserError(f"{self.name} sees no images. Leave them out, or use {DEFAULT_MODEL}.")
+        return self.language_model.image_tokens(users_photo(image))
+
+
+class FreeConversation(Conversation):
+    """The model answers in its own words, and takes the likeliest token at each step."""
+
+    def __init__(
+        self, model: LanguageModel, image: Any, caption: str, history: Iterable[tuple[str, str]]
+    ) -> None:
+        super().__init__(caption, history)
+        self.forgotten_rounds = 0  # The last question was read without so many of the oldest.
+        self._model, self._sees, self._text = model, image is not None, CachedText(model, image)
+
+    def stream(self, question: str) -> Iterator[str]:
+        """Yields the answer piece by piece. Once it is whole, it joins the history."""
+        return self._pieces(question, self._prompt(question))
+
+    def _pieces(self, question: str, prompt: Ids) -> Iterator[str]:
+        shown = ""
+        for answer in self._growing(prompt):
+            # A character may take several tokens, and decodes to this mark until the last.
+            text = answer.text.rstrip("\N{REPLACEMENT CHARACTER}")
+            if len(text) > len(shown):
+                yield text[len(shown) :]
+                shown = text
+        yield answer.text[len(shown) :]
+        self.history.append((question, answer.text))
+
+    def _answers(self, question: str, top: int) -> list[Answer]:
+        *_, answer = self._growing(self._prompt(question))
+        return [answer]
+
+    def _scores(self, question: str, candidates: Sequence[str]) -> np.ndarray:
+        answers = answer_ids(self._model, candidates)
+        return self._text.likelihoods([(self._prompt(question), answers)])[0]
+
+    def _prompt(self, question: str) -> Ids:
+        prompt = prompt_of(self._model, self._sees, self.caption, self.history, question)
+        self.forgotten_rounds = prompt.forgotten_rounds
+        return prompt.ids
+
+    def _growing(self, prompt: Ids) -> Iterator[Answer]:
+        """Yields the answer after each token. One that does not end in time is marked as cut."""
+        chat_format, ids, score, text = self._model.format, [], 0.0, ""
+        for token, own in itertools.islice(self._text.greedy(prompt), ANSWER_TOKENS):
+            ids.append(token)
+            text, score = chat_format.text(ids).strip(), score + own
+            yield Answer(text, math.exp(score), score)
+            if token in chat_format.special:
+                return
+        yield Answer(text + _CUT, math.exp(score), score)

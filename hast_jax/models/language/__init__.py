@@ -1,0 +1,1 @@
+"""Published causal language models, with or without sight, that answer in their own words."""
