@@ -97,7 +97,7 @@ def usual_dialog(source_dir: Path) -> tuple[Split, int]:
 
 def ranking(source_dir: Path, python: Path, scratch: Path, turns: int) -> dict[str, Any]:
     split, index = usual_dialog(source_dir)
-    dialog, rounds, said = split.dialog(index), [], []
+    dialog, rounds, said = split.dialog(index), [], list[str]()
     for question, answer, options in zip(*dialog[1:4], strict=True):
         caption = "" if said else f"{as_sentence(split.caption_text(index))} "
         said.append(caption + as_sentence(split.question_texts[question], "?"))

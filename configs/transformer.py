@@ -30,7 +30,7 @@ def get_config(variant: str = "") -> ConfigDict:
     if "small" in names:
         config.update(batch_size=16, eval_batch_size=16)
         config.model.update(pretrained="sentence-transformers/all-MiniLM-L6-v2")
-        config.model.update(hidden_size=384, dropout=0.0, reranker=False, rerank_top=5)
+        config.model.update(hidden_size=384, dropout=0.0, reranker=False)
         config.supervised.update(epochs=2, learning_rate=1.6e-3, warmup_steps=30)
         config.joint.update(epochs=0, learning_rate=1.2e-3, warmup_steps=30)
         config.hast.update(learning_rate=2e-4, warmup_steps=30)

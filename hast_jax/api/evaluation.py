@@ -85,7 +85,8 @@ def evaluate(
 
 
 def _listed(folders: Folder | Sequence[Folder]) -> list[str]:
-    return list(map(os.fspath, [folders] if isinstance(folders, str | os.PathLike) else folders))
+    several = [folders] if isinstance(folders, str | os.PathLike) else folders
+    return [os.fspath(own) for own in several]
 
 
 def _kind(member: TrainedRun) -> tuple[object, ...]:

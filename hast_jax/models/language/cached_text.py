@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +59,7 @@ class CachedText:
             vectors, end = model.embeddings[chunk.nodes.ids], model.format.end
             scores = _score(model.network, model.params, self._past, vectors, chunk.nodes, end)
             pending.append((chunk.last_nodes, scores))
-        found = {}
+        found: dict[tuple[int, Ids], np.float32] = {}
         for last_nodes, scores in pending:
             found |= zip(last_nodes, np.asarray(scores)[list(last_nodes.values())], strict=True)
         return [np.array([found[n, own] for own in tree.answers]) for n, tree in enumerate(trees)]
@@ -119,7 +120,7 @@ def _run(
     hidden, own = network.apply(
         {"params": params}, vectors[None], positions[None], mask[None], past
     )
-    return hidden[0], own
+    return hidden[0], cast(Projections, own)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)

@@ -11,7 +11,7 @@ from PIL import Image
 from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.transformer.layers import Architecture, Transformer
 from hast_jax.models.transformer.loading import LayerNames, architecture_of, load_layers
-from hast_jax.pretrained.weights import Weights
+from hast_jax.pretrained.weights import Params, Weights
 
 _PREFIX = "model.vision_model"
 _NAMES = LayerNames(
@@ -66,7 +66,7 @@ class ImageTokens:
         vision = _DEFAULTS | config["vision_config"]
         sizes = architecture_of(weights, _NAMES, vision, norm_first=True)
         patch = f"{_PREFIX}.embeddings.patch_embedding"
-        params = {
+        params: Params = {
             "patch": weights.dense(patch),
             "positions": weights.tensor(f"{_PREFIX}.embeddings.position_embedding.weight"),
             "transformer": load_layers(weights, _NAMES, sizes),

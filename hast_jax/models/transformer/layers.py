@@ -109,7 +109,7 @@ class Layer(nn.Module):
         sources = [(own.keys, own.values)]
         if past is not None:
             if sight.rows is not None:
-                past = jax.tree.map(lambda part: take_rows(part, sight.rows), past)
+                past = jax.tree.map(functools.partial(take_rows, index=sight.rows), past)
             sources.insert(0, (past.keys, past.values))
         # The heads that share their keys act as one head with more queries.
         sizes = self.architecture

@@ -28,7 +28,7 @@ class Llama(nn.Module):
 
     @nn.compact
     def __call__(
-        self, vectors: Array, positions: Array, mask: jax.Array, past: Projections | None = None
+        self, vectors: jax.Array, positions: Array, mask: jax.Array, past: Projections | None = None
     ) -> tuple[jax.Array, Projections]:
         """Returns the last hidden states of the embeddings `vectors` [B, Q, width]."""
         sight = Sight(mask, rotation=Rotation.of(positions, self.frequencies))
