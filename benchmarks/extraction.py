@@ -21,16 +21,24 @@ from hast_jax.core import runtime
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
 from hast_jax.extraction.backbones import BACKBONES
+from hast_jax.pretrained.chat_model import IMAGE_TOKENS
 
 Rates = dict[str, dict[int, float]]
 
 
-def lowest_cosine(ours: Path, theirs: Path) -> float:
-    """Over all regions. Two regions of only zeros, which pool5 can give, agree."""
+def agreement(ours: Path, theirs: Path) -> dict[str, Any]:
+    """The peer's rows hold a region's features, and for a detector then its box and its class."""
     with h5py.File(ours) as file:
-        pair = np.stack([file["features"][()], np.load(theirs)]).astype(np.float64)
-    pair = pair[:, pair.any(axis=(0, -1))]
-    return float(np.min(pair.prod(0).sum(-1) / np.linalg.norm(pair, axis=-1).prod(0)))
+        features, rest = np.split(np.load(theirs), [file["features"].shape[-1]], axis=-1)
+        pair = np.stack([file["features"][()], features]).astype(np.float64)
+        real = pair.any(axis=(0, -1))  # Two regions of only zeros agree.
+        cosines = pair[:, real].prod(0).sum(-1) / np.linalg.norm(pair[:, real], axis=-1).prod(0)
+        figures: dict[str, Any] = {"lowest_cosine": float(cosines.min())}
+        if rest.size:
+            same = file["classes"][()][real] == rest[real, 4]
+            figures["same_classes"] = f"{same.sum()} of {same.size}"
+            figures["box_pixels_apart"] = float(np.abs(file["boxes"][()] - rest[..., :4]).max())
+    return figures
 
 
 def take_turns(commands: dict[str, list[object]], sizes: dict[str, list[int]], turns: int) -> Rates:
@@ -62,7 +70,7 @@ def compare(name: str, arguments: argparse.Namespace, scratch: Path) -> dict[str
     sizes = {"ours": arguments.our_batches, "theirs": arguments.their_batches}
     rates = take_turns(sides, sizes, arguments.turns)
     return {
-        "lowest_cosine": lowest_cosine(ours, theirs),
+        **agreement(ours, theirs),
         "images_per_second_by_batch_size": rates,
         "ours / theirs": max(rates["ours"].values()) / max(rates["theirs"].values()),
     }
@@ -73,7 +81,8 @@ def main() -> None:
     add = parser.add_argument
     add("--images", required=True, type=local_path, help="a folder of COCO train2014 JPEGs")
     add("--peer_python", required=True, type=local_path, help="has transformers and timm")
-    add("--backbones", nargs="+", choices=BACKBONES, default=list(BACKBONES))
+    names = [name for name in BACKBONES if name != IMAGE_TOKENS]  # See `language.py` for that one.
+    add("--backbones", nargs="+", choices=names, default=names)
     add("--our_batches", nargs="+", type=int, default=[1, 2])
     add("--their_batches", nargs="+", type=int, default=[2, 32])
     add("--turns", type=int, default=3)

@@ -1,8 +1,8 @@
 """The publishers' side, run by its own Python.
 
 `-m benchmarks.extraction_peer BACKBONE IMAGES OUTPUT.npy BATCH ...` goes from a folder of JPEGs to
-the same regions as `extract`, with transformers' DINOv2 or timm's VGG-16. Each call takes the next
-batch size.
+the same regions as `extract`, with transformers' DINOv2 and DETR or timm's VGG-16. Each call takes
+the next batch size.
 """
 
 import itertools
@@ -44,8 +44,36 @@ def _vgg16(name: str) -> Network:
     return regions
 
 
+def _serve_detr(paths: list[Path], output: str) -> None:
+    """Takes one photo at a time, since padding a batch would change the publisher's boxes."""
+    repository = "facebook/detr-resnet-50"
+    processor = transformers.DetrImageProcessorPil.from_pretrained(repository)
+    model = transformers.DetrForObjectDetection.from_pretrained(repository).eval()
+    model.to(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def work() -> int:
+        rows = np.zeros((len(paths), model.config.num_queries, model.config.d_model + 5))
+        for row, path in zip(rows, paths, strict=True):
+            photo = Image.open(path).convert("RGB")
+            result = model(**processor(photo, return_tensors="pt"))
+            [found] = processor.post_process_object_detection(result, -1, [photo.size[::-1]])
+            corners = found["boxes"].clamp(min=0).minimum(torch.tensor(photo.size * 2))
+            parts = result.last_hidden_state[0], corners, found["labels"][:, None]
+            kept = found["scores"].argsort(descending=True)[: (found["scores"] > 0.5).sum()]
+            row[: len(kept)] = torch.cat(parts, dim=1)[kept]
+        np.save(output, rows)
+        return len(paths)
+
+    serve(work)
+
+
 def main() -> None:
     name, folder, output, *batch_sizes = sys.argv[1:]
+    paths, sizes = sorted(Path(folder).glob("*.jpg")), itertools.cycle(map(int, batch_sizes))
+    if name.startswith("detr"):
+        _serve_detr(paths, output)
+        return
     if name.startswith("dinov2"):
         network, resize = _dinov2(name), transforms.Resize((252, 252), Image.Resampling.BICUBIC)
     else:
@@ -54,7 +82,6 @@ def main() -> None:
         timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
     )
     prepare = transforms.Compose([resize, transforms.ToTensor(), normalise])
-    paths, sizes = sorted(Path(folder).glob("*.jpg")), itertools.cycle(map(int, batch_sizes))
 
     @torch.inference_mode()
     def work() -> int:

@@ -19,19 +19,21 @@ import numpy as np
 import hast_jax
 from benchmarks.speed import take_turns
 from benchmarks.worker import serve
-from hast_jax.api.pretrained_evaluation import dialog_scores, split_of_texts
-from hast_jax.api.pretrained_model import DEFAULT_MODEL
+from hast_jax.api.pretrained_evaluation import PretrainedOnSplit
 from hast_jax.api.request import Request
 from hast_jax.core import runtime
 from hast_jax.core.files import local_path, write_json
 from hast_jax.data.split import Split
+from hast_jax.extraction.photos import users_photo
 from hast_jax.models.language.cached_text import CachedText
-from hast_jax.models.language.prompts import as_sentence
+from hast_jax.models.language.prompts import ANSWER_TOKENS, turns_of
+from hast_jax.pretrained.chat_format import as_sentence
+from hast_jax.pretrained.chat_model import DEFAULT_MODEL
 from hast_jax.pretrained.hub import ModelSource
+from hast_jax.tasks.visdial.chats import questions_of
 
 TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS = "What is in this photo?", "Is it outdoors?", "How many people are there?"
-MOST_TOKENS = 20
 ONE_OPTION_IN = 50  # The peer takes minutes for a dialog if each option has its own sequence.
 
 
@@ -41,11 +43,11 @@ def peer_command(python: Path, task: str, name: str, job: Path) -> list[Any]:
 
 
 def agreement(name: str, photos: list[str], python: Path, scratch: Path) -> dict[str, Any]:
-    """Compares the first token's log-probabilities, and the start of each greedy answer."""
+    """Compares the first token's log-probabilities, and each whole greedy answer."""
     model, scores, texts = hast_jax.load_pretrained(name), [], []
-    job = [(*own, MOST_TOKENS) for own in zip(itertools.cycle(QUESTIONS), photos)]
+    job = [(*own, ANSWER_TOKENS) for own in zip(itertools.cycle(QUESTIONS), photos)]
     for question, photo, most in job:
-        inner, image = model.language_model, model.look_at(photo or None)
+        inner, image = model.language_model, model.look_at(users_photo(photo)) if photo else None
         prompt = inner.format.prompt([question], 0 if image is None else len(image))
         text, ids = CachedText(inner, image), []
         scores.append(text.next_scores(prompt))
@@ -87,22 +89,21 @@ def _peak_bytes(process: int) -> int:
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
-def usual_dialog(source_dir: Path) -> tuple[Split, int]:
-    """Returns val, and among its first dialogs the one whose options have the median length."""
-    split = split_of_texts(Request(source_dir=str(source_dir)), "val")
+def usual_dialog(source_dir: Path) -> tuple[PretrainedOnSplit, Split]:
+    """Returns the model, and the one of val's first dialogs whose options have median length."""
+    model = PretrainedOnSplit(DEFAULT_MODEL, Request(source_dir=str(source_dir)), {})
+    split = model.split
     lengths = np.array(list(map(len, split.answer_texts)))
     totals = [lengths[split.dialog(index).options].sum() for index in range(min(len(split), 99))]
-    return split, int(np.argsort(totals)[len(totals) // 2])
+    return model, split.subset(np.argsort(totals)[len(totals) // 2, None])
 
 
 def ranking(source_dir: Path, python: Path, scratch: Path, turns: int) -> dict[str, Any]:
-    split, index = usual_dialog(source_dir)
-    dialog, rounds, said = split.dialog(index), [], list[str]()
-    for question, answer, options in zip(*dialog[1:4], strict=True):
-        caption = "" if said else f"{as_sentence(split.caption_text(index))} "
-        said.append(caption + as_sentence(split.question_texts[question], "?"))
-        rounds.append((said[:], [as_sentence(split.answer_texts[own]) for own in options]))
-        said.append(as_sentence(split.answer_texts[answer]))
+    _, split = usual_dialog(source_dir)
+    rounds = [
+        (turns_of(question), [as_sentence(split.answer_texts[own]) for own in options])
+        for question, options in zip(questions_of(split, 0), split.dialog(0).options, strict=True)
+    ]
     write_json(path := scratch / "dialog", {"rounds": rounds, "every": ONE_OPTION_IN})
     sides = {own: peer_command(python, own, DEFAULT_MODEL, path) for own in ("cached", "alone")}
     ours = [
@@ -123,10 +124,10 @@ def ranking(source_dir: Path, python: Path, scratch: Path, turns: int) -> dict[s
 
 
 def serve_ours(source_dir: Path, output: str) -> None:
-    model, dialog = hast_jax.load_pretrained().language_model, usual_dialog(source_dir)
+    model, split = usual_dialog(source_dir)
 
     def work() -> float:
-        np.save(output, list(dialog_scores(model, None, *dialog).values()))
+        np.save(output, model.scores(split)[0][0])
         return 1
 
     serve(work)

@@ -21,8 +21,8 @@ from hast_jax.data.preparation import resolve_settings, training_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
 from hast_jax.pretrained.hub import names_folder
-from hast_jax.pretrained.published import Published
 from hast_jax.pretrained.weights import TENSORS
+from hast_jax.recipes.assembly import published_tokenizer
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.model_choice import choose
 from hast_jax.runs.run_folder import RunFolder
@@ -79,7 +79,7 @@ def _check_training(arguments: argparse.Namespace) -> None:
                 f"A new VM does not have the folder model.pretrained={model}. "
                 "Give a Hugging Face name."
             )
-        Published.find(model, with_weights=False)
+        published_tokenizer(settings, with_weights=False)
 
 
 def _check_evaluation(arguments: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from hast_jax.core.padding import NONE
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.evaluation.predictor import Predictor
+from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Params
 from hast_jax.objectives.forward import StepKeys
@@ -64,10 +64,10 @@ class Experiment:
     def evaluate(self, params: Params) -> dict[str, Any]:
         """Returns the metrics of those weights on val."""
         predictor, scorecard = self._validation
-        return scorecard.fill(predictor.scores(params, self.phase.reranks))[0]
+        return scorecard.fill(predictor.scores(params, self.phase.reranks, top=0))[0]
 
     @functools.cached_property
-    def _validation(self) -> tuple[Predictor, Scorecard]:
+    def _validation(self) -> tuple[Any, Scorecard]:
         seen = self._record.seen._replace(val_dialogs=Seen().val_dialogs)
-        predictor = Predictor(self.model, self.val, self.settings.eval_batch_size)
+        predictor = predictor_of(self.model, self.val, self.settings.eval_batch_size)
         return predictor, Scorecard(self.settings.task, self.val, seen)

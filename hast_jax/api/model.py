@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from hast_jax.api.answer_pool import AnswerPool
+from hast_jax.api.conversation import Conversation
 from hast_jax.api.pictures import Pictures
+from hast_jax.api.pretrained_model import FreeConversation
 from hast_jax.api.rounds import RoundRunner
 from hast_jax.api.run_conversation import RunConversation
 from hast_jax.core.padding import pad_rows
@@ -38,6 +40,8 @@ class Model:
         if reason := self.run.task.why_no_chat:
             raise UserError(f"{self.run.path} {reason}")
         self.rounds = RoundRunner(self.run)
+        frozen = self.run.model.frozen
+        self._tuned = frozen and frozen.with_merged(self.run.params["adapters"])
         self._pictures = Pictures(self.run, DataChoice(**data), weights)
 
     def conversation(
@@ -51,7 +55,7 @@ class Model:
         split: str = "",
         caption: str | None = None,
         history: Iterable[tuple[str, str]] = (),
-    ) -> RunConversation:
+    ) -> Conversation:
         """Starts one about a photo, an array of regions x width, or a prepared dialog's image.
 
         `boxes` and `classes` go with `features`, and give each region's corners, from 0 to 1, and
@@ -67,7 +71,10 @@ class Model:
             picture = self._pictures.of_features(features, boxes, classes)
         elif image_id is not None:
             picture, own_caption = self._pictures.of_id(int(image_id), split)
-        return RunConversation(self, picture, own_caption if caption is None else caption, history)
+        caption = own_caption if caption is None else caption
+        if self._tuned:
+            return FreeConversation(self._tuned, picture and picture.features, caption, history)
+        return RunConversation(self, picture, caption, history)
 
     @functools.cached_property
     def answers(self) -> AnswerPool:

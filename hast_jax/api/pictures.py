@@ -56,11 +56,11 @@ class Pictures:
                 f"{self._trained.path} was trained on features that `extract` did not make, so "
                 "it cannot make the like from a photo. Give the image id of a prepared image."
             )
-        self._trained.record.require_details([BOXES], f"the features of {self._kind.backbone}")
-        from hast_jax.extraction.photos import users_photo
-
-        photo = users_photo(photo)
-        return make_image(0, *self._extractor.features(photo), list(photo.size))
+        record, extractor = self._trained.record, self._extractor
+        given = [BOXES] + [CLASS_NAMES] * bool(extractor.backbone.class_names)
+        record.require_details(given, f"the features of {self._kind.backbone}")
+        image = extractor.regions(photo)
+        return image if CLASS_NAMES in record.region_details else image._replace(classes=())
 
     def of_id(self, image_id: int, split: str = "") -> tuple[Image | None, str]:
         """Also returns its dialog's caption. Val comes first, since ids repeat across splits."""
@@ -82,7 +82,12 @@ class Pictures:
         from hast_jax.extraction.backbones import Extractor
 
         name, _, digest = self._kind.backbone.partition(" ")
-        extractor = Extractor(name, local_path(self._weights) if self._weights else None)
+        folder = local_path(self._weights) if self._weights else None
+        if (
+            frozen := self._trained.model.frozen
+        ):  # The run has a copy of the model that sees for it.
+            folder = frozen.format.published.folder
+        extractor = Extractor(name, folder)
         if extractor.digest != digest:
             raise UserError(
                 f"The run's features come from other weights of {name} ({digest}, not "

@@ -1,87 +1,77 @@
-"""Ranks a split's options by their likelihood under a published model."""
+"""A published model on a split of VisDial, for `evaluate` and `report`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hast_jax.api.pretrained_model import PretrainedModel
 from hast_jax.api.request import Request
-from hast_jax.core.console import progress, say
+from hast_jax.core.console import say
 from hast_jax.core.files import local_path
-from hast_jax.core.padding import NONE
 from hast_jax.data.preparation import prepare_split
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
+from hast_jax.evaluation.likelihoods import ImageTokens, likelihoods
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.own_photos import require_own_photos
 from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
-from hast_jax.extraction.photos import open_photos
-from hast_jax.models.language.cached_text import CachedText
-from hast_jax.models.language.language_model import LanguageModel
-from hast_jax.models.language.prompts import answer_ids, as_sentence, prompt_of
+from hast_jax.extraction.photos import PhotoFile, open_photos
+from hast_jax.pretrained.chat_model import ChatModel
+from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.tasks.visdial.data import VisdialData
 from hast_jax.tasks.visdial.task import Visdial
-from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
+
+_PHOTOS_KEPT = 64  # A report comes back to the photos of the dialogs that it changes.
+
+
+class PretrainedOnSplit:
+    """With `photos`, the split keeps only the dialogs that have one."""
+
+    def __init__(self, name: str, request: Request, photos: Mapping[int, PhotoFile]) -> None:
+        if not request.source_dir:
+            raise UserError("--model needs the folder of the dialogs. Give --source_dir.")
+        of_a_run = request.phase, request.features, request.checkpoint == "latest"
+        if any(of_a_run) or request.withhold == "class_names":
+            raise UserError("--model has no --phase, --checkpoint, --features or class names.")
+        # The long download of the weights waits until the data has passed its checks.
+        tokenizer = ChatTokenizer.of(ChatModel.find(name, with_weights=False, option="--model"))
+        open_split = functools.partial(_open_split, request, tokenizer)
+        self.split, self._withhold = open_split(request.split).by_image_id(), request.withhold
+        sees = bool(photos) and request.withhold != "image"
+        self.labels: dict[str, Any] = {**request.labels, "model": name, "photos": sees}
+        if photos:
+            require_own_photos(photos, self.split, request.split, open_split)
+            self.split, self.labels["without_photo"] = _with_photos(self.split, list(photos))
+        self._model = model = PretrainedModel(name)
+        look = functools.lru_cache(_PHOTOS_KEPT)(lambda own: model.look_at(photos[own].read()))
+        self._look: ImageTokens | None = look if sees else None
+        say(f"Scoring with {name}, {'with' if sees else 'without'} photos.")
+
+    def scores(self, split: Split, top: int | None = None) -> list[np.ndarray]:
+        return [likelihoods(self._model.language_model, split, self._look, self._withhold, top)]
 
 
 def evaluate_pretrained(
     name: str, request: Request, images: Sequence[str], limit: int | None
 ) -> dict[str, Any]:
-    """With `images`, only the dialogs that have a photo there are scored."""
-    if not request.source_dir:
-        raise UserError("--model needs the folder of the dialogs. Give --source_dir.")
-    if request.phase or request.features or request.withhold in ("answers", "class_names"):
-        raise UserError("--model has no --phase or --features, and withholds history or image.")
-    output, open_split = (
-        request.named_output(RESULT_FILES),
-        functools.partial(split_of_texts, request),
-    )
-    split, labels = open_split(request.split).by_image_id(), dict[str, Any](request.labels)
+    output = request.named_output(RESULT_FILES)
     with open_photos(list(map(local_path, images))) as photos:
-        if photos:
-            require_own_photos(photos, split, request.split, open_split)
-            split, labels["without_photo"] = _with_photos(split, list(photos))
-        split, model = split.subset(slice(limit)), PretrainedModel(name)
-        sees = bool(photos) and request.withhold != "image"
-        say(f"Evaluating {name}, {'with' if sees else 'without'} photos.")
-        scores = np.full((len(split), split.rounds, split.candidates), -np.inf, np.float32)
-        for index, image_id in enumerate(progress(split.image_ids.tolist(), "Ranking")):
-            image = model.look_at(photos[image_id].read() if sees else None)
-            by_round = dialog_scores(model.language_model, image, split, index, request.withhold)
-            for t, own in by_round.items():
-                scores[index, t, : len(own)] = own
-    labels |= {"model": name, "photos": sees}
-    return Scorecard(Visdial(), split, Seen()).write([scores], labels, output)
+        model = PretrainedOnSplit(name, request, photos)
+        split = model.split.subset(slice(limit))
+        scores = model.scores(split, top=None if output else 0)
+    return Scorecard(Visdial(), split, Seen()).write(scores, model.labels, output)
 
 
-def dialog_scores(
-    model: LanguageModel, image: Any, split: Split, index: int, withhold: str = ""
-) -> dict[int, np.ndarray]:
-    """Returns the scores of the options, for each round that has any."""
-    dialog, caption = split.dialog(index), split.caption_text(index)
-    questions = [as_sentence(split.question_texts[own], "?") for own in dialog.questions]
-    answers = ["" if own == NONE else split.answer_texts[own] for own in dialog.answers]
-    pairs, rounds = list(zip(questions, answers, strict=True)), {}
-    for t in np.flatnonzero(dialog.option_counts).tolist():
-        history = [] if withhold == "history" else pairs[:t]
-        options = [split.answer_texts[own] for own in dialog.options[t, : dialog.option_counts[t]]]
-        prompt = prompt_of(model, image is not None, caption, history, questions[t])
-        rounds[t] = prompt.ids, answer_ids(model, options)
-    scores = CachedText(model, image).likelihoods(list(rounds.values())) if rounds else []
-    return dict(zip(rounds, scores, strict=True))
-
-
-def split_of_texts(request: Request, name: str) -> Split:
+def _open_split(request: Request, tokenizer: ChatTokenizer, name: str) -> Split:
     data = VisdialData(
         source_dir=request.source_dir,
         data_dir=request.data_dir,
         version=request.version or "auto",
         features="none",
     )
-    # The model reads the split's texts with its own tokenizer, so the split needs no vocabulary.
-    return data.open_split(prepare_split(data, name, {}), Tokenizer(SPECIAL_WORDS))
+    return data.open_split(prepare_split(data, name, {}), tokenizer)
 
 
 def _with_photos(split: Split, image_ids: Sequence[int]) -> tuple[Split, int]:

@@ -1,22 +1,26 @@
 """Conversations with a published model, which needs no run and no data."""
 
+import functools
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
+from PIL import Image
 
 from hast_jax.api.conversation import Answer, Conversation
-from hast_jax.errors import UserError
+from hast_jax.extraction.idefics3 import Idefics3
 from hast_jax.extraction.photos import users_photo
 from hast_jax.models.language.cached_text import CachedText
 from hast_jax.models.language.language_model import LanguageModel
-from hast_jax.models.language.prompts import ANSWER_TOKENS, answer_ids, prompt_of
-from hast_jax.pretrained.chat_format import Ids
+from hast_jax.models.language.prompts import ANSWER_TOKENS, Question, answer_ids, prompt_of
+from hast_jax.models.layers.arithmetic import Arithmetic
+from hast_jax.pretrained.chat_format import ChatFormat, Ids
+from hast_jax.pretrained.chat_model import DEFAULT_MODEL, ChatModel
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _CUT = "\N{HORIZONTAL ELLIPSIS}"
 
 
@@ -27,7 +31,9 @@ def load_pretrained(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained
 
 class PretrainedModel:
     def __init__(self, name: str) -> None:
-        self.name, self.language_model = name, LanguageModel.open(name)
+        self._published = ChatModel.find(name, option="--model")
+        self._arithmetic = Arithmetic.of("auto", "auto")
+        self.language_model = LanguageModel.of(ChatFormat(self._published), self._arithmetic)
 
     def conversation(
         self,
@@ -37,15 +43,19 @@ class PretrainedModel:
         history: Iterable[tuple[str, str]] = (),
     ) -> FreeConversation:
         """Starts one about a file or a Pillow image, or else about the caption alone."""
-        return FreeConversation(self.language_model, self.look_at(image), caption or "", history)
+        tokens = None if image is None else self.look_at(users_photo(image))
+        return FreeConversation(self.language_model, tokens, caption or "", history)
 
-    def look_at(self, image: Any) -> Any:
-        """Returns the embeddings of a photo, or None without one."""
-        if image is None:
-            return None
-        if not self.language_model.image_tokens:
-            raise UserError(f"{self.name} sees no images. Leave them out, or use {DEFAULT_MODEL}.")
-        return self.language_model.image_tokens(users_photo(image))
+    def look_at(self, photo: Image.Image) -> jax.Array:
+        """Returns the image tokens of an upright RGB photo, while they are still computed."""
+        backbone, regions = self._sight
+        return regions(np.asarray(backbone.resized(photo))[None], None)[0][0]
+
+    @functools.cached_property
+    def _sight(self) -> tuple[Idefics3, Callable[..., Any]]:
+        backbone = Idefics3(self._published, self._arithmetic)
+        params = jax.device_put(backbone.load())
+        return backbone, functools.partial(jax.jit(backbone.regions), params)
 
 
 class FreeConversation(Conversation):
@@ -56,7 +66,8 @@ class FreeConversation(Conversation):
     ) -> None:
         super().__init__(caption, history)
         self.forgotten_rounds = 0  # The last question was read without so many of the oldest.
-        self._model, self._sees, self._text = model, image is not None, CachedText(model, image)
+        self._format, self._text = model.format, CachedText(model, image)
+        self._image_tokens = 0 if image is None else len(image)
 
     def stream(self, question: str) -> Iterator[str]:
         """Yields the answer piece by piece. Once it is whole, it joins the history."""
@@ -78,17 +89,18 @@ class FreeConversation(Conversation):
         return [answer]
 
     def _scores(self, question: str, candidates: Sequence[str]) -> np.ndarray:
-        answers = answer_ids(self._model, candidates)
+        answers = [answer_ids(self._format, text) for text in candidates]
         return self._text.likelihoods([(self._prompt(question), answers)])[0]
 
     def _prompt(self, question: str) -> Ids:
-        prompt = prompt_of(self._model, self._sees, self.caption, self.history, question)
+        asked = Question(question, self.caption, self.history)
+        prompt = prompt_of(self._format, self._image_tokens, asked)
         self.forgotten_rounds = prompt.forgotten_rounds
         return prompt.ids
 
     def _growing(self, prompt: Ids) -> Iterator[Answer]:
         """Yields the answer after each token. One that does not end in time is marked as cut."""
-        chat_format, ids, score, text = self._model.format, [], 0.0, ""
+        chat_format, ids, score, text = self._format, [], 0.0, ""
         for token, own in itertools.islice(self._text.greedy(prompt), ANSWER_TOKENS):
             ids.append(token)
             text, score = chat_format.text(ids).strip(), score + own

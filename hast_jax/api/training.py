@@ -14,7 +14,7 @@ from hast_jax.data.split import Split
 from hast_jax.data.trunk_lengths import rounds_past_positions
 from hast_jax.errors import error_context
 from hast_jax.evaluation.overlap import count_shared, shared_images_note
-from hast_jax.evaluation.predictor import Predictor
+from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.models.network import Params
@@ -63,7 +63,7 @@ def _train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     only_dense = first.dense and settings.init_from and not run.trained_phases()
     answers = RunFolder(settings.init_from).answers if only_dense else first.split.training_answers
     run.write(record, answers())
-    validator = Predictor(model, val, settings.eval_batch_size)
+    validator = predictor_of(model, val, settings.eval_batch_size)
     scorecard = Scorecard(settings.task, val, record.seen)
     Trainer(settings, model, validator, scorecard, run).train(phases, params)
 
@@ -74,7 +74,8 @@ def _train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     if first.split.left_out:
         labels["train_left_out"] = first.split.left_out
     scores = validator.scores(params, rerank=choice.stage > 1)
-    folder = run.path / "evaluation" / "val"
+    limit = settings.data.val_limit
+    folder = run.path / "evaluation" / (f"val_first_{limit}" if limit else "val")
     results = ResultsFolder.in_run(folder, RESULT_FILES) if hosts.is_lead() else None
     return scorecard.write(scores, labels, results)
 

@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING
 
 import hast_jax
 from hast_jax.api.conversation import Conversation
+from hast_jax.api.pretrained_model import FreeConversation
 from hast_jax.core.console import say
 from hast_jax.core.streams import write_output
 from hast_jax.errors import UserError
+from hast_jax.extraction.photos import users_photo
+from hast_jax.pretrained.chat_model import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from hast_jax.api.model import Model
-    from hast_jax.api.pretrained_model import FreeConversation
 
 HELP = "Ask a question, or type /correct [ROUND:] ANSWER, /history, /undo or /quit."
-_DATA_FLAGS = "source_dir", "data_dir", "features", "version"
-_RUN_FLAGS = *_DATA_FLAGS, "weights", "phase", "split", "image_id"
+_LOADING_FLAGS = "source_dir", "data_dir", "features", "version", "weights", "phase", "checkpoint"
+_RUN_FLAGS = *_LOADING_FLAGS, "split", "image_id", "top"
+_TOP = 5
 
 type Answerer = Callable[[str], None]
 
@@ -44,8 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _with_run(arguments: argparse.Namespace) -> tuple[Conversation, Answerer]:
     if arguments.model:
         raise UserError("Give --workdir for a run, or --model for a published model, but not both.")
-    data = {name: vars(arguments)[name] for name in (*_DATA_FLAGS, "weights")}
-    model = hast_jax.load(arguments.workdir, arguments.phase, arguments.checkpoint, **data)
+    model = hast_jax.load(
+        arguments.workdir, **{own: vars(arguments)[own] for own in _LOADING_FLAGS}
+    )
     if model.run.record.features.width and arguments.image is None and arguments.image_id is None:
         raise UserError("Name the image with --image or --image_id.")
     talk = model.conversation(
@@ -55,15 +59,16 @@ def _with_run(arguments: argparse.Namespace) -> tuple[Conversation, Answerer]:
         caption=arguments.caption,
     )
     say(f"Answering with {model.run.choice}.")
-    return talk, functools.partial(_list_best, model, talk, arguments.top)
+    if not isinstance(talk, FreeConversation):
+        return talk, functools.partial(_list_best, model, talk, arguments.top or _TOP)
+    if arguments.top:
+        raise UserError("A vlm run writes one answer. Drop --top.")
+    return talk, functools.partial(_stream, talk)
 
 
 def _with_pretrained(arguments: argparse.Namespace) -> tuple[Conversation, Answerer]:
-    from hast_jax.api.pretrained_model import DEFAULT_MODEL
-    from hast_jax.extraction.photos import users_photo
-
     for flag in _RUN_FLAGS:
-        if vars(arguments)[flag] not in (None, ""):
+        if vars(arguments)[flag] not in (None, "", "best"):
             raise UserError(f"--{flag} is for a run. Name that run with --workdir.")
     if not (arguments.image or arguments.model):
         raise UserError("Name a photo with --image, or a run with --workdir.")
@@ -83,7 +88,9 @@ def _next_line(round_id: int) -> str:
 def _list_best(model: Model, talk: Conversation, top: int, question: str) -> None:
     words = model.words(question, "questions")
     tokenizer = model.run.record.tokenizer
-    if unknown := [word[:40] for word in tokenizer.unknown_words(question, "questions")]:
+    if unknown := [
+        word[:40] for word in tokenizer.unknown_words(question, "questions", len(words))
+    ]:
         say(f"Unknown words: {', '.join(dict.fromkeys(unknown)):.400}")
     if len(tokenizer.split(question, "questions")) > len(words):
         say(f"Only the first {len(words)} words are read.")

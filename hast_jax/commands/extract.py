@@ -20,19 +20,19 @@ from hast_jax.extraction.photos import (
     without_pillow_warnings,
 )
 from hast_jax.extraction.pipeline import default_batch_size, extract
+from hast_jax.pretrained.chat_model import IMAGE_TOKENS, ChatModel
 
 MAX_BATCH_SIZE = 4096
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     name, output = _backbone_name(arguments), _output_path(arguments.output)
-    batch_size = arguments.batch_size or default_batch_size()
-    if batch_size > MAX_BATCH_SIZE:
+    if (batch_size := arguments.batch_size or 0) > MAX_BATCH_SIZE:
         raise UserError(f"--batch_size must be at most {MAX_BATCH_SIZE}, not {batch_size}.")
     others: list[PurePath] = []
     with open_photos(list(map(local_path, arguments.images)), others) as photos:
-        extractor = Extractor(name, local_path(arguments.weights) if arguments.weights else None)
-        job = _job(photos, extractor)
+        extractor = Extractor(name, _weights_folder(arguments))
+        job, batch_size = _job(photos, extractor), batch_size or default_batch_size(extractor)
         if output.exists():
             result = summary(output, job)
             say(f"{output} is already complete.")
@@ -51,11 +51,22 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _backbone_name(arguments: argparse.Namespace) -> str:
-    if arguments.backbone == "vgg16":
+    if arguments.model:
+        if arguments.backbone or arguments.layer or arguments.weights:
+            raise UserError("--model goes without --backbone, --layer and --weights.")
+        return IMAGE_TOKENS
+    name = arguments.backbone or "dinov2-small"
+    if name == "vgg16":
         return f"vgg16-{arguments.layer or 'pool5'}"
     if arguments.layer:
-        raise UserError(f"{arguments.backbone} has no --layer. Drop it, or add --backbone vgg16.")
-    return arguments.backbone
+        raise UserError(f"{name} has no --layer. Drop it, or add --backbone vgg16.")
+    return name
+
+
+def _weights_folder(arguments: argparse.Namespace) -> Path | None:
+    if arguments.model:
+        return ChatModel.find(arguments.model, option="--model").folder
+    return local_path(arguments.weights) if arguments.weights else None
 
 
 def _output_path(text: str) -> Path:

@@ -86,7 +86,9 @@ def _extract(add: Add) -> None:
     """turn folders or zips of images into a feature file"""
     add("--images", required=True, action="append", help="a folder or a zip; repeat it for more")
     add("--output", required=True, metavar="FILE.h5")
-    add("--backbone", choices=("dinov2-small", "dinov2-base", "vgg16"), default="dinov2-small")
+    backbones = "dinov2-small", "dinov2-base", "vgg16", "detr-resnet-50"
+    add("--backbone", choices=backbones, help=f"default: {backbones[0]}")
+    add("--model", metavar="NAME", help="or the image tokens of this Idefics3 model, for vlm")
     add("--layer", choices=("pool5", "fc7"), help="of vgg16; default: pool5")
     add("--weights", metavar="FOLDER", help="default: download them from huggingface.co")
     add("--batch_size", type=_positive, help="over all devices; the default suits their kind")
@@ -137,19 +139,20 @@ def _chat(add: Add) -> None:
     add("--image_id", type=int, help="or the image of a prepared dialog")
     add("--split", choices=SPLITS, default="", help="of that dialog; default: val, train, test")
     add("--caption", help="default: that dialog's")
-    add("--top", type=_positive, default=5, help="answers to show")
+    add("--top", type=_positive, help="a run's answers to show; default: 5")
     add("--weights", default="", metavar="FOLDER", help="as given to extract")
     _checkpoint_and_data(add)
 
 
 def _report(add: Add) -> None:
-    """write one HTML page on what a run has learnt and how it uses its history"""
-    add("--workdir", required=True, help="the run folder")
+    """write one HTML page on how a model scores and how it uses its history"""
+    add("--workdir", help="the run folder")
+    add("--model", metavar="NAME", help="or a published Idefics3 or Llama model")
     add("--output", required=True, metavar="FILE.html")
     add("--split", choices=SPLITS, default="val")
-    add("--images", action="append", default=[], help="a folder or zip of photos to draw on")
-    add("--limit", type=_positive, help="dialogs to score; default: 2,000, or 200 if generative")
-    add("--tampered", type=_positive, help="those to tamper with; default: 200, or 20")
+    add("--images", action="append", default=[], help="photos to draw on, and for --model to see")
+    add("--limit", type=_positive, help="dialogs to score; default: 2,000, or fewer if slow")
+    add("--tampered", type=_positive, help="those to tamper with; default: 200, or fewer if slow")
     add("--samples", type=_positive, default=4, help="those to show")
     _checkpoint_and_data(add)
 

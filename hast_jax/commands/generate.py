@@ -31,6 +31,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
     request = assemble(Request, arguments)
     output, trained = request.named_output([_ANSWERS]), request.load(arguments.workdir[0])
+    if trained.model.frozen:
+        raise UserError(f"{trained.path} is a vlm run, which has no beam search. Use `chat`.")
     if not trained.model.scorer.generative:
         raise UserError(
             f"{trained.path} only ranks given candidates. Train with model.decoder=generative, "

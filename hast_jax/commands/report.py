@@ -1,11 +1,13 @@
-"""`report`: one HTML page on what a run has learnt, and on how it uses its history."""
+"""`report`: one HTML page on how a model scores, and on how it uses its history."""
 
 import argparse
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hast_jax.api.pretrained_evaluation import PretrainedOnSplit
 from hast_jax.api.request import Request
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path, write_text
@@ -14,16 +16,35 @@ from hast_jax.core.padding import NONE
 from hast_jax.core.storage import stored_path
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
+from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.own_photos import require_own_photos
 from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.extraction.photos import PhotoFile, open_photos
 from hast_jax.report import breakdown, page, sensitivity
-from hast_jax.report.samples import samples
+from hast_jax.report.samples import TOP, samples
 from hast_jax.runs.metrics_log import read_log
 from hast_jax.runs.trained_run import TrainedRun
+from hast_jax.tasks.task import Task
+from hast_jax.tasks.visdial.task import Visdial
 
 MOST_SAMPLES = 100
+# By default, so many dialogs are scored, and so many are also scored with a changed history.
+_FOR_RANKING, _FOR_WRITING, _FOR_CHAT = (2000, 200), (200, 20), (20, 4)
+
+type Photos = Mapping[int, PhotoFile]
+
+
+class _Subject(NamedTuple):
+    """A run or a published model, with the split that it is scored on."""
+
+    task: Task
+    split: Split
+    scores: Callable[[Split], list[np.ndarray]]
+    labels: dict[str, Any]
+    counts: tuple[int, int]
+    seen: Seen
+    trained: TrainedRun | None
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -35,43 +56,68 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     require_writable(output.parent)
     if arguments.samples > MOST_SAMPLES:
         raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
+    if bool(arguments.workdir) == bool(arguments.model):
+        raise UserError("Give --workdir for a run, or --model for a published model, but not both.")
     request = assemble(Request, arguments)
-    trained = request.load(arguments.workdir)
-    split = trained.split(arguments.split, request.data).by_image_id()
-    if NONE in split.dialog(0).targets:
-        raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
     with open_photos(list(map(local_path, arguments.images))) as photos:
-        if photos:
-            require_own_photos(photos, split, arguments.split, trained.split)
-        figures, drawn = _measure(trained, split, photos, arguments)
-    figures = {"split": arguments.split, **trained.choice.labels, **figures}
-    about = {"name": trained.path.name, "settings": trained.record.settings, "total": len(split)}
-    curves = page.learning_curves(read_log(trained.path))
-    write_text(output, page.render(task=trained.task, curves=curves, **about, **figures, **drawn))
+        subject = (_of_run if arguments.workdir else _of_pretrained)(arguments, request, photos)
+        if NONE in subject.split.dialog(0).targets:
+            raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
+        figures, drawn = _measure(subject, photos, arguments)
+    figures, trained = {**subject.labels, **figures}, subject.trained
+    about = {
+        "name": trained.path.name if trained else arguments.model,
+        "settings": trained and trained.record.settings,
+        "curves": page.learning_curves(read_log(trained.path) if trained else []),
+        "total": len(subject.split),
+    }
+    write_text(output, page.render(task=subject.task, **about, **figures, **drawn))
     say(f"Wrote {output}")
     return {"report": str(output), **figures}
 
 
+def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:
+    trained = request.load(arguments.workdir)
+    split, model = trained.split(request.split, request.data).by_image_id(), trained.model
+    if photos:
+        require_own_photos(photos, split, request.split, trained.split)
+    counts = (
+        _FOR_CHAT if model.frozen else _FOR_WRITING if model.scorer.generative else _FOR_RANKING
+    )
+    labels, scores = (
+        request.labels | trained.choice.labels,
+        functools.partial(trained.scores, top=TOP),
+    )
+    return _Subject(
+        trained.task, split, scores, labels, counts, trained.seen(request.data), trained
+    )
+
+
+def _of_pretrained(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:
+    model = PretrainedOnSplit(arguments.model, request, photos)
+    scores = functools.partial(model.scores, top=TOP)
+    return _Subject(Visdial(), model.split, scores, model.labels, _FOR_CHAT, Seen(), None)
+
+
 def _measure(
-    trained: TrainedRun,
-    split: Split,
-    photos: Mapping[int, PhotoFile],
-    arguments: argparse.Namespace,
+    subject: _Subject, photos: Photos, arguments: argparse.Namespace
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the figures, which are printed too, and what is only drawn."""
-    task, scorer = trained.task, trained.model.scorer
-    scored, tampered = (200, 20) if scorer.generative else (2000, 200)
+    task, split, trained, (scored, tampered) = (
+        subject.task,
+        subject.split,
+        subject.trained,
+        subject.counts,
+    )
     # Those with a photo go first, since the samples are the first ones.
     order = np.argsort(~np.isin(split.image_ids, list(photos)), kind="stable")
     split = split.subset(order[: arguments.limit or scored])
     tampered = min(max(arguments.tampered or tampered, arguments.samples), len(split))
 
-    stages, dialogs = trained.scores(split), [split.dialog(index) for index in range(len(split))]
-    outcomes = sensitivity.run_probes(task, split, stages[-1][:tampered], trained.scores)
+    stages, dialogs = subject.scores(split), [split.dialog(index) for index in range(len(split))]
+    outcomes = sensitivity.run_probes(task, split, stages[-1][:tampered], subject.scores)
     figures = {
-        "metrics": Scorecard(task, split, trained.seen(assemble(Request, arguments).data)).fill(
-            stages
-        )[0],
+        "metrics": Scorecard(task, split, subject.seen).fill(stages)[0],
         "by": breakdown.breakdowns(
             task, split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])
         ),
@@ -80,10 +126,11 @@ def _measure(
     }
     drawn: dict[str, Any] = {
         "advantages": sensitivity.advantage_map(outcomes),
-        "samples": samples(trained, split, stages, outcomes, arguments.samples, photos),
+        "samples": samples(task, trained, split, stages, outcomes, arguments.samples, photos),
         "loss_chart": None,
     }
-    if len(stages) > 1:
+    if trained and len(stages) > 1:
+        scorer = trained.model.scorer
         temperature = 1 if scorer.generative else scorer.temperature
         curves = breakdown.cumulative_loss(dialogs, stages[0] * temperature)
         drawn["loss_chart"] = page.loss_chart(curves)

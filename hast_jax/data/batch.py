@@ -10,6 +10,7 @@ import numpy as np
 
 from hast_jax.core.padding import PAD, Array
 from hast_jax.data.trunk import Trunk, TrunkShape
+from hast_jax.pretrained.chat_format import ChatFormat
 from hast_jax.text.tokenizer import Tokenizer
 
 
@@ -69,6 +70,7 @@ class BatchLayout:
     packer: Packer
     transcript: bool = False
     trunk: TrunkShape | None = None
+    chat_format: ChatFormat | None = None  # Then the transcript is all the text of the batch.
     option_words: bool = False
     answers: bool = False
     answer_markers: bool = False  # The start and end ids go around each of `answers`.

@@ -14,7 +14,7 @@ from hast_jax.data.batching import Indices, make_batch
 from hast_jax.data.prefetching import prefetched
 from hast_jax.data.size_classes import SizeClasses, padded_rounds
 from hast_jax.data.split import Split
-from hast_jax.data.trunk_lengths import padded_lengths
+from hast_jax.data.trunk_lengths import chat_lengths, padded_lengths
 
 Batches = Iterator[tuple[np.ndarray, Batch]]  # with the dialogs of all hosts, in their order
 
@@ -41,11 +41,12 @@ class Loader:
         self.share = -(-self._batch_size // (parts * hosts.count()))
         self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
         # A batch's shapes follow from the greatest of its dialogs' lengths, in rounds or tokens.
-        self._lengths = (
-            padded_lengths(split, layout.trunk, layout.withhold)
-            if layout.trunk
-            else padded_rounds(split.lengths, self._batch_size)
-        )
+        if layout.trunk:
+            self._lengths = padded_lengths(split, layout.trunk, layout.withhold)
+        elif layout.chat_format:
+            self._lengths = chat_lengths(split)
+        else:
+            self._lengths = padded_rounds(split.lengths, self._batch_size)
         if layout.answers:
             layout.packer.expect_answers(split.answers)
         self._classes: dict[int, SizeClasses[list[Any]]] = {}
@@ -103,8 +104,9 @@ class Loader:
 
     def _part(self, indices: np.ndarray, layout: BatchLayout, length: int) -> Batch:
         rounds = length
-        if layout.trunk:
+        if layout.trunk or layout.chat_format:
             rounds = int(self._split.lengths[self._lengths <= length].max())
+        if layout.trunk:
             layout = dataclasses.replace(layout, trunk=layout.trunk._replace(step=length))
         return make_batch(self._split, indices[: self.share], self.share, layout, rounds)
 

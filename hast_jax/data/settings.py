@@ -35,6 +35,8 @@ class DataSettings:
     glove: str = ""
     generated_dialogs: int = at_least(0, default=0)
     train_on_val: float = at_least(0, default=0.0)
+    train_limit: int = at_least(0, default=0)
+    val_limit: int = at_least(0, default=0)
     min_word_count: int = at_least(1, default=5)
     caption_length: int = at_least(1, default=40)
     question_length: int = at_least(1, default=20)

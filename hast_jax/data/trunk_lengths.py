@@ -1,4 +1,4 @@
-"""What can be told of a split's trunks without reading a dialog."""
+"""What can be told of a split's rows of tokens without reading a dialog."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hast_jax.pretrained.pieces import PieceTokenizer
 
 # Fewer dialogs of one length would not repay its compilation.
 _FEWEST_DIALOGS = 128
+_TEMPLATE_TOKENS = 10  # A chat template puts about so many around a round.
 
 
 def padded_lengths(split: Split, shape: TrunkShape, withhold: str) -> np.ndarray:
@@ -20,6 +21,18 @@ def padded_lengths(split: Split, shape: TrunkShape, withhold: str) -> np.ndarray
     lengths = contexts + text * np.where(contexts + text > shape.room, 2, 1)
     if split.images:
         lengths += split.images.region_counts(split.image_ids)
+    return _in_steps(lengths)
+
+
+def chat_lengths(split: Split) -> np.ndarray:
+    """Returns for each dialog one of a few lengths, near that of its tokens for a chat model."""
+    said = sum(
+        split.token_counts(pool).sum(axis=1) for pool in ("captions", "questions", "answers")
+    )
+    return _in_steps(said + _TEMPLATE_TOKENS * split.lengths)
+
+
+def _in_steps(lengths: np.ndarray) -> np.ndarray:
     steps = np.maximum(LENGTH_STEP, 2 ** (np.log2(lengths - 1).astype(int) - 2))
     return without_rare(lengths + -lengths % steps, _FEWEST_DIALOGS)
 

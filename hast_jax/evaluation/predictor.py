@@ -16,6 +16,7 @@ from hast_jax.data.loader import Loader, stack
 from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
+from hast_jax.evaluation.likelihoods import LikelihoodPredictor
 from hast_jax.models.network import Network, Params
 
 # What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
@@ -82,8 +83,14 @@ class Predictor:
         self._scorer = scorer
 
     @fitting_in_memory("Lower eval_batch_size, which `evaluate` takes as --eval_batch_size.")
-    def scores(self, params: Params, rerank: bool = True) -> list[np.ndarray]:
-        """Returns one array of scores [dialogs, T, N] for each ranking stage, on every host."""
+    def scores(
+        self, params: Params, rerank: bool = True, top: int | None = None
+    ) -> list[np.ndarray]:
+        """Returns one array of scores [dialogs, T, N] for each ranking stage, on every host.
+
+        A caller that needs only the metrics and the `top` best options of each round says so. That
+        saves these models nothing, but a `LikelihoodPredictor` most of its work.
+        """
         params = parallel.replicate(params)
         vectors = self._answers and parallel.replicate(self._answers.vectors(params))
         batches = progress(self._loader.in_order(), "evaluating", self._loader.steps_per_epoch)
@@ -96,3 +103,11 @@ class Predictor:
             if np.isnan(stages).any():
                 raise FloatingPointError("the model's scores are not finite")
         return results
+
+
+def predictor_of(
+    model: Network, split: Split, batch_size: int, withhold: str = ""
+) -> Predictor | LikelihoodPredictor:
+    if model.frozen:
+        return LikelihoodPredictor(model.frozen, split, withhold)
+    return Predictor(model, split, batch_size, withhold)

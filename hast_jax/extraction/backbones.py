@@ -1,10 +1,8 @@
-"""The pretrained networks by name, and how a photo becomes their features."""
+"""The pretrained networks by name, and how a batch of photos becomes their features."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import flax.errors
 import jax
@@ -14,47 +12,41 @@ from PIL import Image
 
 from hast_jax.core import parallel
 from hast_jax.errors import UserError
-from hast_jax.extraction import dinov2, vgg
+from hast_jax.extraction.backbone import Backbone
+from hast_jax.extraction.detr import Detr
+from hast_jax.extraction.dinov2 import Dinov2
+from hast_jax.extraction.idefics3 import Idefics3
 from hast_jax.extraction.photos import users_photo
-from hast_jax.pretrained.hub import download
+from hast_jax.extraction.vgg import Vgg16
+from hast_jax.pretrained.chat_model import DEFAULT_MODEL, IMAGE_TOKENS, ChatModel
+from hast_jax.pretrained.hub import ModelSource
 from hast_jax.pretrained.weights import CONFIG, TENSORS, Params, Weights
+from hast_jax.tfds_builders import feature_files
 
 _FILES = CONFIG, TENSORS
-# ImageNet's colour statistics, with which all of them were trained.
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32).reshape(1, 1, 1, 3)
+type Opener = Callable[[Path | None], Backbone]  # It takes the folder that `--weights` names.
 
 
-@dataclasses.dataclass(frozen=True)
-class Backbone:
-    repository: str
-    revision: str  # fixed, so that features extracted years apart agree
-    build: Callable[[Weights], Any]
-    load: Callable[[Any, Weights], Params]
-    side: int  # of the resized photo
-    resampling: Image.Resampling
-    grid: int  # regions along a side
+def _published(repository: str, kind: Callable[..., Backbone], **options: object) -> Opener:
+    def opened(folder: Path | None) -> Backbone:
+        folder = folder or ModelSource(repository, _FILES, "--weights").file(TENSORS).parent
+        return kind(Weights(folder, "--weights", "--backbone and --weights"), **options)
+
+    return opened
 
 
-def _dinov2(size: str, revision: str) -> Backbone:
-    geometry = dinov2.SIDE, Image.Resampling.BICUBIC, dinov2.GRID
-    return Backbone(f"facebook/dinov2-{size}", revision, dinov2.build, dinov2.load, *geometry)
+def _image_tokens(folder: Path | None) -> Backbone:
+    return Idefics3(ChatModel.find(str(folder or DEFAULT_MODEL), option="--model"))
 
 
-def _vgg16(fc7: bool) -> Backbone:
-    repository, revision = "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
-    geometry = vgg.SIDE, Image.Resampling.BILINEAR, 1 if fc7 else vgg.GRID
-    build = functools.partial(vgg.build, fc7=fc7)
-    return Backbone(repository, revision, build, vgg.load, *geometry)
-
-
-BACKBONES = {
-    "dinov2-small": _dinov2("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-    "dinov2-base": _dinov2("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
-    "vgg16-pool5": _vgg16(fc7=False),
-    "vgg16-fc7": _vgg16(fc7=True),
+BACKBONES: dict[str, Opener] = {
+    "dinov2-small": _published("facebook/dinov2-small", Dinov2, name="dinov2-small"),
+    "dinov2-base": _published("facebook/dinov2-base", Dinov2, name="dinov2-base"),
+    "vgg16-pool5": _published("timm/vgg16.tv_in1k", Vgg16, fc7=False),
+    "vgg16-fc7": _published("timm/vgg16.tv_in1k", Vgg16, fc7=True),
+    "detr-resnet-50": _published("facebook/detr-resnet-50", Detr),
+    IMAGE_TOKENS: _image_tokens,
 }
-_DINOV2_BY_WIDTH = {384: "dinov2-small", 768: "dinov2-base"}
 
 
 class Extractor:
@@ -63,57 +55,55 @@ class Extractor:
     def __init__(self, name: str, weights: Path | None = None) -> None:
         if name not in BACKBONES:
             raise UserError(f'There is no backbone "{name}". Use one of {", ".join(BACKBONES)}.')
-        self.name = name
-        self._backbone = backbone = BACKBONES[name]
-        published = backbone.repository, backbone.revision
-        folder = weights or download(*published, _FILES, _FILES, "--weights")
-        self._weights = Weights(folder, "--weights", "--backbone and --weights")
-        self.digest = self._weights.digest
-        self._model = backbone.build(self._weights)
-        if isinstance(self._model, dinov2.Dinov2):
-            actual = _DINOV2_BY_WIDTH.get(self._model.width, name)
-            if actual != name:
-                raise self._weights.unsuitable(f"it is {actual}, not {name}")
-        self._photo_shape = backbone.side, backbone.side, 3
+        self.name, self.backbone = name, BACKBONES[name](weights)
+        self.digest = self.backbone.weights.digest
         self._mapped = parallel.map_batches(self._forward)
 
     def features(self, photo: Image.Image) -> tuple[np.ndarray, np.ndarray]:
-        """Features [R, F] in half precision, and boxes [R, 4]."""
+        """Returns features [R, F] in half precision, and boxes [R, 4]."""
+        image = self.regions(photo)
+        return image.features, image.boxes
+
+    def regions(self, photo: Image.Image | str) -> feature_files.Image:
+        """Returns what a feature file would hold of the photo, class names included."""
         photo = users_photo(photo)
-        return self.batch_features([self.pixels(photo)], 1)[0], self.boxes(np.array(photo.size))
+        [features], findings = self.batch_features([self.pixels(photo)], 1)
+        details = self.backbone.details(np.array([photo.size]), findings)
+        [count], [classes] = details.get("num_boxes", [None]), details.get("classes", [[]])
+        names = [self.backbone.class_names[own] for own in classes if own >= 0]
+        parts = features[:count], details["boxes"][0, :count], np.array(photo.size, np.int32)
+        return feature_files.Image(0, *parts, names)
 
     def pixels(self, photo: Image.Image) -> np.ndarray:
-        """Returns all of an RGB photo, squeezed into the network's square."""
-        return np.asarray(photo.resize(self._photo_shape[:2], self._backbone.resampling))
+        return np.asarray(self.backbone.resized(photo))
 
-    def boxes(self, sizes: np.ndarray) -> np.ndarray:
-        """Turns width and height [..., 2] into x1, y1, x2, y2 [..., R, 4], row by row."""
-        grid = self._backbone.grid
-        rows, columns = np.divmod(np.arange(grid**2), grid)
-        corners = np.stack([columns, rows, columns + 1, rows + 1], axis=-1) / grid
-        return (corners * np.tile(sizes, 2)[..., None, :]).astype(np.float32)
-
-    def batch_features(self, pixels: list[np.ndarray], batch_size: int) -> np.ndarray:
-        """Returns [photos, R, F]. A short batch is padded, so each `batch_size` compiles once."""
-        devices, shape = parallel.device_count(), self._photo_shape
-        batch = np.zeros((devices, -(-batch_size // devices), *shape), np.uint8)
-        batch.reshape(-1, *shape)[: len(pixels)] = np.reshape(pixels, (-1, *shape))
-        features = np.concatenate(np.asarray(self._mapped(self._params, batch)))[: len(pixels)]
+    def batch_features(self, pixels: Sequence[np.ndarray], batch_size: int) -> list[np.ndarray]:
+        """Returns the backbone's `regions`. A short batch is padded, so as to compile nothing."""
+        devices = parallel.device_count()
+        sides = np.ones((batch_size + -batch_size % devices, 2), np.int32)
+        sides[: len(pixels)] = np.reshape([own.shape[:2] for own in pixels], (-1, 2))
+        batch = np.zeros((len(sides), *self.backbone.canvas(*sides.max(axis=0)), 3), np.uint8)
+        for canvas, own in zip(batch, pixels, strict=False):
+            canvas[: len(own), : own.shape[1]] = own
+        results = self._mapped(self._params, parallel.dealt_out((batch, sides)))
+        features, findings = (np.concatenate(np.asarray(own))[: len(pixels)] for own in results)
         if not np.isfinite(features).all():
-            raise self._weights.unsuitable("it gives features that half precision cannot hold")
-        return features
+            reason = "it gives features that half precision cannot hold"
+            raise self.backbone.weights.unsuitable(reason)
+        return [features, findings]
 
     @functools.cached_property
     def _params(self) -> Params:
+        blank = np.zeros((1, *self.backbone.canvas(1, 1), 3), np.uint8), np.ones((1, 2), np.int32)
         try:
-            params = self._backbone.load(self._model, self._weights)
-            jax.eval_shape(self._forward, params, np.zeros((1, *self._photo_shape), np.uint8))
+            params = self.backbone.load()
+            jax.eval_shape(self._forward, params, blank)
         except (flax.errors.ScopeParamShapeError, ValueError) as error:
-            raise self._weights.unsuitable("its layers have other shapes") from error
+            raise self.backbone.weights.unsuitable("its layers have other shapes") from error
         return parallel.replicate(params)
 
-    def _forward(self, params: Params, pixels: jax.Array) -> jax.Array:
-        normalised = (pixels.astype(jnp.float32) / 255 - _MEAN) / _DEVIATION
+    def _forward(self, params: Params, photos: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
         # Accelerators round products by default, and their features would differ from a CPU's.
         with jax.default_matmul_precision("highest"):
-            return self._model.apply({"params": params}, normalised).astype(jnp.float16)
+            features, findings = self.backbone.regions(params, *photos)
+        return [features.astype(jnp.float16), findings]

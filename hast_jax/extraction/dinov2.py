@@ -6,7 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
+from hast_jax.extraction.backbone import GridBackbone
+from hast_jax.extraction.patches import patches_of
 from hast_jax.models.transformer.layers import Architecture, Transformer
 from hast_jax.models.transformer.loading import LayerNames, architecture_of, load_layers
 from hast_jax.pretrained.weights import Params, Weights
@@ -16,6 +19,7 @@ GRID = 6
 POOLED = 3  # patches along a region's side
 PATCHES = GRID * POOLED
 SIDE = PATCHES * PATCH
+_NAME_BY_WIDTH = {384: "dinov2-small", 768: "dinov2-base"}
 _NAMES = LayerNames(
     layer="encoder.layer.{}",
     projections=tuple(f"attention.attention.{name}" for name in ("query", "key", "value")),
@@ -28,7 +32,7 @@ _NAMES = LayerNames(
 )
 
 
-class Dinov2(nn.Module):
+class _Network(nn.Module):
     architecture: Architecture
 
     @property
@@ -46,28 +50,35 @@ class Dinov2(nn.Module):
 
     def _embed(self, pixels: jax.Array) -> jax.Array:
         count = len(pixels)
-        patches = pixels.reshape(count, PATCHES, PATCH, PATCHES, PATCH, 3).swapaxes(2, 3)
-        tokens = nn.Dense(self.width, name="patch")(patches.reshape(count, PATCHES**2, -1))
+        tokens = nn.Dense(self.width, name="patch")(patches_of(pixels, PATCH))
         class_token = self.param("class_token", nn.initializers.zeros, (1, 1, self.width))
         positions = self.param("positions", nn.initializers.zeros, (1 + PATCHES**2, self.width))
         return jnp.concatenate([class_token.repeat(count, 0), tokens], axis=1) + positions
 
 
-def build(weights: Weights) -> Dinov2:
-    architecture = architecture_of(weights, _NAMES, weights.config(), norm_first=True)
-    if weights.config().get("model_type") != "dinov2":
-        raise weights.unsuitable("the config.json beside it does not describe it as plain DINOv2")
-    return Dinov2(architecture)
+class Dinov2(GridBackbone):
+    side, grid, resampling = SIDE, GRID, Image.Resampling.BICUBIC
+    network: _Network
 
+    def __init__(self, weights: Weights, name: str) -> None:
+        self.weights, config = weights, weights.config()
+        sizes = architecture_of(weights, _NAMES, config, norm_first=True)
+        if config.get("model_type") != "dinov2":
+            reason = "the config.json beside it does not describe it as plain DINOv2"
+            raise weights.unsuitable(reason)
+        if (actual := _NAME_BY_WIDTH.get(sizes.width, name)) != name:
+            raise weights.unsuitable(f"it is {actual}, not {name}")
+        self.network = _Network(sizes)
 
-def load(model: Dinov2, weights: Weights) -> Params:
-    return {
-        "patch": weights.dense("embeddings.patch_embeddings.projection"),
-        "class_token": weights.tensor("embeddings.cls_token"),
-        "positions": _resized(weights.tensor("embeddings.position_embeddings")[0]),
-        "norm": weights.layer_norm("layernorm"),
-        "transformer": load_layers(weights, _NAMES, model.architecture),
-    }
+    def load(self) -> Params:
+        weights = self.weights
+        return {
+            "patch": weights.dense("embeddings.patch_embeddings.projection"),
+            "class_token": weights.tensor("embeddings.cls_token"),
+            "positions": _resized(weights.tensor("embeddings.position_embeddings")[0]),
+            "norm": weights.layer_norm("layernorm"),
+            "transformer": load_layers(weights, _NAMES, self.network.architecture),
+        }
 
 
 def _resized(positions: np.ndarray) -> np.ndarray:

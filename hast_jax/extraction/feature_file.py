@@ -3,7 +3,6 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +10,9 @@ import h5py
 import numpy as np
 
 from hast_jax.errors import UserError
+from hast_jax.extraction.backbone import Backbone
 
 Job = dict[str, str]  # the file's attributes, which together decide its content
-Boxes = Callable[[np.ndarray], np.ndarray]  # from photos' sizes to their regions' corners
 
 
 class Rows(NamedTuple):
@@ -21,6 +20,7 @@ class Rows(NamedTuple):
 
     image_id: np.ndarray  # [photos] that could be read
     features: np.ndarray  # [photos, R, F]
+    findings: np.ndarray  # [photos, ...] from which the backbone tells boxes and classes
     sizes: np.ndarray  # [photos, 2]
     unreadable: np.ndarray  # [others, 2] strings: the file and the reason
 
@@ -38,12 +38,12 @@ def ends_of(part: Path) -> tuple[int, int]:
 def read_part(part: Path, name: str) -> np.ndarray:
     try:
         with np.load(part) as arrays:
-            return arrays[name]
+            return arrays.get(name)  # Release 0.1.0 saved no findings, which no grid needs.
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{part} is damaged. Delete {part.parent} to start again.") from error
 
 
-def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
+def lay_out(file: h5py.File, parts: list[Path], backbone: Backbone) -> None:
     """Writes all but the features' values, for which it leaves a hole that takes no disk space."""
     image_id, sizes, unreadable = (
         np.concatenate([read_part(part, name) for part in parts])
@@ -52,9 +52,13 @@ def lay_out(file: h5py.File, parts: list[Path], boxes: Boxes) -> None:
     file.update(image_id=image_id, image_w=sizes[:, 0], image_h=sizes[:, 1])
     file["unreadable"] = json.dumps([{"file": name, "reason": why} for name, why in unreadable])
     shape = len(image_id), *read_part(parts[0], "features").shape[1:]
-    corners = file.create_dataset("boxes", (*shape[:2], 4), np.float32)
-    for first in range(0, len(sizes), 4096):
-        corners[first : first + 4096] = boxes(sizes[first : first + 4096])
+    for part in parts:
+        details = backbone.details(read_part(part, "sizes"), read_part(part, "findings"))
+        for name, rows in details.items():
+            data_set = file.require_dataset(name, (len(sizes), *rows.shape[1:]), rows.dtype)
+            data_set[ends_of(part)[1] - len(rows) : ends_of(part)[1]] = rows
+    if backbone.class_names:
+        file["class_names"] = backbone.class_names
     features = file.create_dataset("features", shape, np.float16, fill_time="never")
     features[-1, -1, -1] = 0  # The first write gives the data set its place.
 

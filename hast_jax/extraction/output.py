@@ -17,8 +17,8 @@ import numpy as np
 from hast_jax.core.files import atomically, read_json
 from hast_jax.core.storage import locked
 from hast_jax.errors import UserError
+from hast_jax.extraction.backbone import Backbone
 from hast_jax.extraction.feature_file import (
-    Boxes,
     Job,
     Rows,
     ends_of,
@@ -81,12 +81,12 @@ class PartialOutput:
         with _atomically(path) as draft, draft.open("wb") as file:
             np.savez(file, **rows._asdict())
 
-    def finish(self, boxes: Boxes) -> None:
+    def finish(self, backbone: Backbone) -> None:
         """Gives the output its name."""
         if not self._assembly.exists():
             self._refuse_empty()
             with _atomically(self._assembly) as draft, h5py.File(draft, "w") as file:
-                lay_out(file, self._parts(), boxes)
+                lay_out(file, self._parts(), backbone)
                 file.attrs.update(self._job)
         with h5py.File(self._assembly, "r") as file:
             start = file["features"].id.get_offset()

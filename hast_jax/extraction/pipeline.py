@@ -33,9 +33,10 @@ class _Unreadable(NamedTuple):
     reason: str
 
 
-def default_batch_size() -> int:
+def default_batch_size(extractor: Extractor) -> int:
     """A CPU is fastest while its caches hold the batch."""
-    return parallel.device_count() * (1 if jax.default_backend() == "cpu" else 32)
+    on_cpu = jax.default_backend() == "cpu"
+    return parallel.device_count() * (1 if on_cpu else extractor.backbone.batch_on_accelerator)
 
 
 def extract(
@@ -58,7 +59,7 @@ def extract(
             yield from runners.map(compute, batches, buffersize=_BATCHES_AT_ONCE)
 
         _save_in_parts(computed(), output)
-    output.finish(extractor.boxes)
+    output.finish(extractor.backbone)
 
 
 def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _Unreadable:
@@ -73,9 +74,11 @@ def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _U
 def _rows(extractor: Extractor, batch_size: int, batch: Sequence[_Decoded | _Unreadable]) -> Rows:
     decoded = [photo for photo in batch if isinstance(photo, _Decoded)]
     unreadable = [photo for photo in batch if isinstance(photo, _Unreadable)]
+    features, findings = extractor.batch_features([photo.pixels for photo in decoded], batch_size)
     return Rows(
         np.array([photo.image_id for photo in decoded], np.int64),
-        extractor.batch_features([photo.pixels for photo in decoded], batch_size),
+        features,
+        findings,
         np.array([photo.size for photo in decoded], np.int32).reshape(-1, 2),
         np.array(unreadable, str).reshape(-1, 2),
     )

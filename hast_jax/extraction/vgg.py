@@ -2,8 +2,10 @@
 
 import flax.linen as nn
 import jax
+from PIL import Image
 
-from hast_jax.extraction.winograd import WinogradConv, transform_kernel
+from hast_jax.extraction.backbone import GridBackbone
+from hast_jax.extraction.winograd import WinogradConv, is_faster, transform_kernel
 from hast_jax.pretrained.weights import Params, Weights
 
 SIDE = 224
@@ -15,7 +17,7 @@ _CONVOLUTIONS = [f"features.{number}" for stage in _STAGES for number in stage]
 _DENSE = ["pre_logits.fc1", "pre_logits.fc2"]
 
 
-class Vgg16(nn.Module):
+class _Network(nn.Module):
     channels: tuple[int, ...]  # of each convolution
     dense_widths: tuple[int, ...]  # of fc6 and fc7, or empty to stop at pool5
     winograd: bool
@@ -43,23 +45,26 @@ def _pool(maps: jax.Array) -> jax.Array:
     return nn.max_pool(maps, (2, 2), (2, 2))
 
 
-def _by_winograd(model: Vgg16, name: str) -> bool:
+def _by_winograd(model: _Network, name: str) -> bool:
     # The first stage has too few channels to repay the transforms.
     return model.winograd and name not in _CONVOLUTIONS[:2]
 
 
-def build(weights: Weights, fc7: bool) -> Vgg16:
-    def widths(layers: list[str]) -> tuple[int, ...]:
-        return tuple(weights.shape(f"{name}.bias")[0] for name in layers)
+class Vgg16(GridBackbone):
+    side, resampling = SIDE, Image.Resampling.BILINEAR
+    network: _Network
 
-    # An accelerator's compiler picks a fast algorithm itself.
-    on_cpu = jax.default_backend() == "cpu"
-    return Vgg16(widths(_CONVOLUTIONS), widths(_DENSE) if fc7 else (), winograd=on_cpu)
+    def __init__(self, weights: Weights, fc7: bool) -> None:
+        def widths(layers: list[str]) -> tuple[int, ...]:
+            return tuple(weights.shape(f"{name}.bias")[0] for name in layers)
 
+        self.weights, self.grid = weights, 1 if fc7 else GRID
+        self.network = _Network(widths(_CONVOLUTIONS), widths(_DENSE) if fc7 else (), is_faster())
 
-def load(model: Vgg16, weights: Weights) -> Params:
-    params = {name: weights.convolution(name) for name in _CONVOLUTIONS}
-    for name, layer in params.items():
-        if _by_winograd(model, name):
-            layer["kernel"] = transform_kernel(layer["kernel"])
-    return params | {name: weights.dense(name) for name in _DENSE if model.dense_widths}
+    def load(self) -> Params:
+        params = {name: self.weights.convolution(name) for name in _CONVOLUTIONS}
+        for name, layer in params.items():
+            if _by_winograd(self.network, name):
+                layer["kernel"] = transform_kernel(layer["kernel"])
+        dense = _DENSE if self.network.dense_widths else []
+        return params | {name: self.weights.dense(name) for name in dense}

@@ -21,9 +21,11 @@ class Network(Part):
     encoder: DialogEncoder = wired()
     scorer: Scorer = wired()
     reranker: Reranker | None = None
+    frozen: Any = wired()  # It is the LanguageModel that the weights adapt, if they are LoRA's.
 
     def setup(self) -> None:
-        self.embeddings = self.param(self.text.weights_name, self.text.initial_embeddings)
+        shared = self.param(self.text.weights_name, self.text.initial_embeddings)
+        self.embeddings = self.frozen.with_adapters(shared) if self.frozen else shared
         # Flax would name the scorer's weights after its field.
         self.stage_one: Any = self.scorer.copy(name=self.scorer.weights_name)
         self.drop = nn.Dropout(self.dropout)
@@ -42,6 +44,7 @@ class Network(Part):
     def dialogs_layout(self, **options: Any) -> BatchLayout:
         """Returns what a batch must hold for the encoder alone."""
         transcript, trunk = self.encoder.reads_transcript, getattr(self.text, "trunk", None)
+        options["chat_format"] = self.frozen and self.frozen.format
         return BatchLayout(packer=self.text, transcript=transcript, trunk=trunk, **options)
 
     @nn.nowrap

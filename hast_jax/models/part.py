@@ -13,7 +13,8 @@ from hast_jax.models.text.base import TextEncoder
 class Part(nn.Module):
     """A field of type bool, int, float, str or tuple is the config key `model.NAME`."""
 
-    needs_pretrained: ClassVar[bool] = False  # Then it works with model.text=pretrained alone.
+    needs_pretrained: ClassVar[bool] = False  # Then it works with model.pretrained alone.
+    needs_chat_model: ClassVar[bool] = False  # Then that model is a Llama or Idefics3, not a BERT.
     text: TextEncoder = wired()
     arithmetic: Arithmetic = Arithmetic()
     hidden_size: int = at_least(1, default=512)

@@ -10,13 +10,13 @@ import jinja2.sandbox
 
 from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
-from hast_jax.pretrained.hub import ModelSource
+from hast_jax.pretrained.chat_model import TOKENIZER_CONFIG, ChatModel
 from hast_jax.pretrained.pieces import read_tokenizer
 from hast_jax.pretrained.published import TOKENIZER
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 IMAGE = "<image>"
 _AROUND_IMAGE = "<fake_token_around_image>"
+_MOST_POSITIONS = 2048  # Every step of a chat attends over a cache of this length.
 
 type Ids = tuple[int, ...]
 
@@ -24,21 +24,29 @@ type Ids = tuple[int, ...]
 class ChatFormat:
     """Turns alternate between the user and the model, and the user has the first."""
 
-    def __init__(self, source: ModelSource, sees: bool) -> None:
-        self._folder, self._sees = source.folder, sees
-        self._tokenizer = read_tokenizer(source.file(TOKENIZER))
+    def __init__(self, published: ChatModel) -> None:
+        self.published, self._tokenizer = published, read_tokenizer(published.folder / TOKENIZER)
+        vocabulary = self._tokenizer.get_vocab()
+        self.pieces = sorted(vocabulary, key=vocabulary.__getitem__)
         added = self._tokenizer.added_tokens
         special = {token.content: own for own, token in added.items() if token.special}
         self.special, self.image_id = frozenset(special.values()), special.get(IMAGE)
         self._special_start = re.compile(f"(?={'|'.join(map(re.escape, special))})(.)")
-        config = read_json(source.file(TOKENIZER_CONFIG))
-        self._names = {name: _spelling(config.get(name)) for name in ("bos_token", "eos_token")}
-        try:
-            self._template = _SANDBOX.from_string(_template_text(source, config))
-        except jinja2.TemplateError as error:
-            self._refuse(error)
+        with published.consistent():
+            positions = published.text_config.get("max_position_embeddings", _MOST_POSITIONS)
+            self.positions: int = min(positions, _MOST_POSITIONS)
+            config = read_json(published.folder / TOKENIZER_CONFIG)
+            self._names = {name: _spelling(config.get(name)) for name in ("bos_token", "eos_token")}
+            try:
+                self._template = _SANDBOX.from_string(published.template())
+            except jinja2.TemplateError as error:
+                self._refuse(error)
         self._opening = self.prompt(["?"])
-        self.end = self._after_opening(self._encode(self._render(["?", "A"])))[-1]
+        self.end = self._with_end("A")[-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled template cannot be pickled, so each worker process compiles its own."""
+        return ChatFormat, (self.published,)
 
     def prompt(self, turns: Sequence[str], image_tokens: int = 0) -> Ids:
         """Returns the ids up to the model's next answer. An image comes before the first turn."""
@@ -46,15 +54,21 @@ class ChatFormat:
         tile = f"{_AROUND_IMAGE}<global-img>{IMAGE * image_tokens}{_AROUND_IMAGE}"
         return self._encode(text.replace(IMAGE, tile) if image_tokens else text)
 
-    def answers(self, texts: Sequence[str]) -> list[Ids]:
-        """Returns the ids that follow a prompt if the model says each text, without the end."""
-        return [self._after_opening(self._encode(self._render(["?", own])))[:-1] for own in texts]
+    def answer(self, text: str) -> Ids:
+        """Returns the ids that follow a prompt if the model says that text, without the end."""
+        return self._with_end(text)[:-1]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        """Returns the ids of texts as they are, outside any dialog."""
+        valid = [text.encode(errors="replace").decode() for text in texts]
+        return [own.ids for own in self._tokenizer.encode_batch(valid, add_special_tokens=False)]
 
     def text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids))
 
-    def _after_opening(self, ids: Ids) -> Ids:
+    def _with_end(self, answer: str) -> Ids:
         """Returns the ids of the answer in a dialog of one round, and the token that ends it."""
+        ids = self._encode(self._render(["?", answer]))
         rest = ids[len(self._opening) :]
         length = len(list(itertools.takewhile(lambda own: own not in self.special, rest)))
         if ids[: len(self._opening)] != self._opening or length == len(rest):
@@ -72,7 +86,7 @@ class ChatFormat:
             text = text.encode(errors="replace").decode()
             parts = [{"type": "image"}] * (image and not messages)
             parts.append({"type": "text", "text": text})
-            messages.append({"role": role, "content": parts if self._sees else text})
+            messages.append({"role": role, "content": parts if self.published.sees else text})
         try:
             asking = len(turns) % 2 == 1
             return self._template.render(
@@ -82,7 +96,7 @@ class ChatFormat:
             self._refuse(error)
 
     def _refuse(self, reason: object) -> NoReturn:
-        raise UserError(f"The chat template in {self._folder} cannot be used: {reason}.")
+        raise UserError(f"The chat template in {self.published.folder} cannot be used: {reason}.")
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -100,14 +114,7 @@ def _spelling(token: Any) -> Any:
     return token["content"] if isinstance(token, dict) else token
 
 
-def _template_text(source: ModelSource, config: dict[str, Any]) -> str:
-    if isinstance(text := config.get("chat_template"), str):
-        return text
-    try:
-        path = source.first_of("chat_template.jinja", "chat_template.json")
-    except UserError as error:
-        raise UserError(
-            f"{source.folder} has no chat template. Choose a model that was tuned to chat, whose "
-            "name often ends in Instruct."
-        ) from error
-    return read_json(path)["chat_template"] if path.suffix == ".json" else path.read_text("utf-8")
+def as_sentence(text: str, mark: str = ".") -> str:
+    """Writes text as chat models do, with a capital and an end mark. VisDial has neither."""
+    text = text.strip()
+    return text[:1].upper() + text[1:] + mark * text[-1:].isalnum()

@@ -68,10 +68,12 @@ class PieceTokenizer(Tokenizer):
     def split(self, text: str, pool: str) -> list[str]:
         return [self.words[own] for own in self.encode([text], pool).tokens]
 
-    def unknown_words(self, text: str, pool: str) -> list[str]:
+    def unknown_words(self, text: str, pool: str, count: int) -> list[str]:
         """Names them as they were typed, since the unknown piece has lost its letters."""
         words = text[: limits.TEXT_CHARACTERS].split()
-        return [word for word in words if self.unknown in self.encode([word]).tokens]
+        pieces = self.encode(words)
+        owners = np.repeat(np.arange(len(words)), np.diff(pieces.offsets))[:count]
+        return [words[own] for own in owners[pieces.tokens[:count] == self.unknown]]
 
     def encode(self, texts: Sequence[str], pool: str = "") -> TokenizedPool:
         """Returns the ids of texts of the `pool` "captions", "questions" or "answers"."""

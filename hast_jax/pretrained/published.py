@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from hast_jax.core.files import in_bucket, read_json, require_file, write_json
 from hast_jax.core.storage import cache_folder, copy_file
@@ -15,7 +16,6 @@ from hast_jax.pretrained.weights import CONFIG, TENSORS, Weights
 
 TOKENIZER = "tokenizer.json"
 FILES = (CONFIG, TOKENIZER, TENSORS)
-_KEY = "model.pretrained"
 # Whether the family's positions start after the id of its padding.
 _FAMILIES = {"bert": False, "roberta": True, "xlm-roberta": True}
 
@@ -24,34 +24,48 @@ _FAMILIES = {"bert": False, "roberta": True, "xlm-roberta": True}
 class Published:
     """A local folder with the files of a BERT or RoBERTa model."""
 
+    needed: ClassVar[tuple[str, ...]] = FILES
     folder: Path
+    option: str = "model.pretrained"  # Messages say that this key or flag names the model.
 
     @classmethod
-    def find(cls, name: str, with_weights: bool = True) -> Published:
+    def find(cls, name: str, with_weights: bool = True, option: str = option) -> Self:
         """Takes a folder, or a Hugging Face name that may end in `@revision`."""
-        source = ModelSource(name, FILES, _KEY)
-        published = cls(source.folder)
+        source = ModelSource(name, cls.needed, option)
+        published = cls(source.folder, option)
         published.require_known_family()  # An unsuitable model costs no long download.
-        for file in FILES[1:] if with_weights else [TOKENIZER]:
-            source.file(file)
+        published.files(source.file, with_weights)
         return published
 
     @classmethod
-    def kept_in(cls, folder: Any, digest: str) -> Published:
+    def kept_in(cls, folder: Any, digest: str) -> Self:
         """Opens the copy that `keep_in` made, which may lie in a bucket."""
         local = cache_folder() / "pretrained" / digest if in_bucket(folder) else Path(folder)
-        for name in FILES:
+
+        def find(name: str) -> Path:
             if not (local / name).exists():
                 require_file(folder / name)
                 copy_file(folder / name, local / name)
-        if (published := cls(local)).digest != digest:
+            return local / name
+
+        published = cls(find(CONFIG).parent)
+        published.files(find)
+        if published.digest != digest:
             raise UserError(f"The model in {local} is damaged, or not the run's. Copy it again.")
         return published
 
     def keep_in(self, folder: Any) -> None:
         write_json(folder / CONFIG, self._without_path())
-        for name in (TOKENIZER, TENSORS):
-            copy_file(self.folder / name, folder / name)
+        for path in self.files(self.file):
+            copy_file(path, folder / path.name)
+
+    def files(self, find: Callable[[str], Path], with_weights: bool = True) -> list[Path]:
+        """Returns the model's files besides its config. `find` puts one in the folder."""
+        return list(map(find, [TOKENIZER, *[TENSORS] * with_weights]))
+
+    def file(self, name: str) -> Path:
+        require_file(self.folder / name)
+        return self.folder / name
 
     def _without_path(self) -> dict[str, Any]:
         """Returns the config without the folder that `transformers` notes when it saves a model."""
@@ -61,8 +75,8 @@ class Published:
         family = self.config.get("model_type") if isinstance(self.config, dict) else None
         if not isinstance(family, str) or family not in _FAMILIES:
             raise UserError(
-                f"{self.folder / CONFIG} has the model_type {family}, but {_KEY} must be of "
-                f"the type {', '.join(_FAMILIES)}."
+                f"{self.folder / CONFIG} has the model_type {family}, but {self.option} must be "
+                f"of the type {', '.join(_FAMILIES)}."
             )
 
     @functools.cached_property
@@ -85,9 +99,10 @@ class Published:
         return self.size("max_position_embeddings") - self.first_position
 
     def weights(self) -> Weights:
-        return Weights(self.folder, _KEY)
+        return Weights(self.folder, self.option)
 
     @functools.cached_property
     def digest(self) -> str:
         described = json.dumps([self._without_path(), self.weights().digest]).encode()
-        return hashlib.sha256(described + (self.folder / TOKENIZER).read_bytes()).hexdigest()[:16]
+        others = (path.read_bytes() for path in self.files(self.file, with_weights=False))
+        return hashlib.sha256(b"".join([described, *others])).hexdigest()[:16]

@@ -9,16 +9,21 @@ from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.network import Network
 from hast_jax.objectives.optimizers import GroupedOptimizer
 from hast_jax.objectives.terms import Objective
+from hast_jax.pretrained.chat_model import ChatModel
+from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.published import Published
 from hast_jax.recipes.settings import Settings
 from hast_jax.text.tokenizer import Tokenizer
 
 
-def published_tokenizer(settings: Settings, with_weights: bool = True) -> PieceTokenizer | None:
+def published_tokenizer(settings: Settings, with_weights: bool = True) -> Tokenizer | None:
     """Returns the tokenizer of `model.pretrained`, which is downloaded if it must be."""
-    name = settings.model.pretrained
-    return PieceTokenizer.of(Published.find(name, with_weights)) if name else None
+    if not (name := settings.model.pretrained):
+        return None
+    if settings.part("model.text", settings.model.text).needs_chat_model:
+        return ChatTokenizer.of(ChatModel.find(name, with_weights))
+    return PieceTokenizer.of(Published.find(name, with_weights))
 
 
 def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:
@@ -33,6 +38,7 @@ def build_model(settings: Settings, tokenizer: Tokenizer) -> Network:
         encoder=assemble(encoder, keys, **shared),
         scorer=assemble(scorer, keys, **shared),
         reranker=assemble(reranker, keys, **shared) if keys.reranker else None,
+        frozen=shared["text"].frozen_model() if text.needs_chat_model else None,
         **shared,
     )
 

@@ -39,12 +39,14 @@ def conflicts(settings: Settings) -> Iterator[str]:
 def _pretrained_conflicts(settings: Settings) -> Iterator[str]:
     model, parts = settings.model, settings.part_names("model")
     text, encoder, decoder = (settings.part(*own).needs_pretrained for own in parts)
+    named = ", ".join(f"{key}={name}" for key, name in parts)
+    if len({settings.part(*own).needs_chat_model for own in parts}) > 1:
+        yield f"{named} do not go together. The three parts of the config vlm work with no others."
     if text != encoder or decoder > text or text != bool(model.pretrained):
-        named = ", ".join(f"{key}={name}" for key, name in parts)
         yield (
             f'{named} and model.pretrained="{model.pretrained}" do not go together. Only '
-            "model.text=pretrained takes a pretrained model, and it needs an encoder such as "
-            "transformer. Start from a transformer config for those, or from another for an LSTM."
+            "model.text=pretrained and chat take a pretrained model, and need encoders of their "
+            "own. Start from a transformer or vlm config for those, or from another for an LSTM."
         )
     if text and settings.data.glove:
         yield "data.glove is set, but model.pretrained has embeddings of its own."

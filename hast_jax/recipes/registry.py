@@ -7,6 +7,7 @@ from hast_jax.errors import UserError, error_context
 from hast_jax.models.encoders.base import DialogEncoder
 from hast_jax.models.heads.branch_reranker import BranchReranker
 from hast_jax.models.heads.reranker import Reranker
+from hast_jax.models.language.parts import ChatText
 from hast_jax.models.part import Scorer
 from hast_jax.models.text.base import TextEncoder
 from hast_jax.models.text.lstm.encoder import LstmText
@@ -25,7 +26,7 @@ TASKS: dict[str, Task] = {"visdial": Visdial(), "guesswhat": Guesswhat()}
 def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
     """Returns the base class of the parts that the key names, and the shipped ones by name."""
     kinds: dict[str, tuple[type, Mapping[str, type]]] = {
-        "text": (TextEncoder, {"lstm": LstmText, "pretrained": PretrainedText}),
+        "text": (TextEncoder, {"lstm": LstmText, "pretrained": PretrainedText, "chat": ChatText}),
         "encoder": (DialogEncoder, TASKS[dataset].encoders),
         "decoder": (Scorer, TASKS[dataset].scorers),
         "reranker": (Reranker, {"synergistic": Reranker, "branches": BranchReranker}),

@@ -21,6 +21,7 @@ class Scene(NamedTuple):
     aspect: float  # height over width
     region_count: int
     regions: Boxes
+    names: list[str]  # the class of each region, or nothing
     objects: Boxes
     target: int | None
 
@@ -36,10 +37,13 @@ def scene_of(task: Task, split: Split, dialog: Any, photos: Mapping[int, PhotoFi
 
     objects = task.object_boxes(dialog)
     target = int(dialog.targets[-1]) if objects else None
-    regions, count = objects, len(objects)
+    regions, count, names = objects, len(objects), []
     if split.images:
         image = split.images.image(dialog.image_id)
         size = image.size if len(image.size) and image.size.all() else size
         regions, count = image._replace(size=size).unit_boxes().tolist(), len(image.features)
+        names = split.images.classes(dialog.image_id) if split.images.has_classes else []
     aspect = size[1] / size[0] if len(size) else 0.75
-    return Scene(encoded, float(aspect), count, regions, objects, target)
+    if len(names) != len(regions):  # Some regions have no class, and nothing tells which.
+        names = []
+    return Scene(encoded, float(aspect), count, regions, names, objects, target)

@@ -1,17 +1,14 @@
 """Dialogs to show: the true history beside a tampered one, with attention and the top answers."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from hast_jax.core.padding import PAD
-from hast_jax.data.batching import make_batch
 from hast_jax.data.split import Split
 from hast_jax.extraction.photos import PhotoFile
 from hast_jax.models.encoders.base import Attention
+from hast_jax.report.attention import looks_of
 from hast_jax.report.overlays import Scene, scene_of
 from hast_jax.report.sensitivity import Outcome, first_scored
 from hast_jax.runs.trained_run import TrainedRun
@@ -43,7 +40,8 @@ class Sample(NamedTuple):
 
 
 def samples(
-    trained: TrainedRun,
+    task: Task,
+    trained: TrainedRun | None,
     split: Split,
     stages: Sequence[np.ndarray],
     outcomes: Sequence[Outcome],
@@ -61,27 +59,18 @@ def samples(
     indices = [outcome.dialog for outcome in worst for _ in range(2)]
     dialogs = [d for outcome in worst for d in (split.dialog(outcome.dialog), outcome.probe.dialog)]
     shown = split.variants(indices, dialogs)
-    batch = make_batch(shown, range(len(shown)), len(shown), trained.model.dialogs_layout())
-
-    attend = jax.jit(functools.partial(trained.model.apply, batch=batch, method="attention"))
-
-    maps, words = jax.device_get(
-        (attend({"params": trained.params}), batch.dialogs.questions.tokens())
-    )
+    looks = looks_of(trained, shown)
 
     def panel(row: int, scored: int, scores: list[np.ndarray]) -> Panel:
         t = first_scored(dialogs[row]) + scored
-        own = Attention(*(None if part is None else part[row, t] for part in maps))
-        tokenizer = trained.record.tokenizer
-        read = tokenizer.shown([tokenizer.words[word] for word in words[row, t] if word != PAD])
-        return _panel(trained.task, shown, row, t, read, own, [stage[scored] for stage in scores])
+        return _panel(task, shown, row, t, *looks(row, t), [stage[scored] for stage in scores])
 
     results = []
     for row, outcome in zip(range(0, len(shown), 2), worst, strict=True):
         scored = int(outcome.probe.scored[outcome.advantages.argmax()])
         true = panel(row, scored, [stage[outcome.dialog] for stage in stages])
         panels = true, panel(row + 1, scored, outcome.stages)
-        scene = scene_of(trained.task, split, dialogs[row], photos)
+        scene = scene_of(task, split, dialogs[row], photos)
         results.append(Sample(dialogs[row].image_id, scene, outcome.probe.tampered + 1, *panels))
     return results
 

@@ -16,6 +16,8 @@ from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
+from hast_jax.pretrained.chat_model import ChatModel
+from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.published import Published
 from hast_jax.recipes.settings import PHASES, Settings
@@ -26,7 +28,7 @@ from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.feature_files import FeatureKind
 
 _HEADER, _ANSWERS, _LOG = "run.json", "training_answers.json", "metrics.jsonl"
-_PRETRAINED = "pretrained_model"
+_PRETRAINED, _CHAT_MODEL = "pretrained_model", "chat_model"
 _SEEN = tuple(f"{field}.json" for field in Seen._fields)
 _RECORD = ("config.json", "vocabulary.json", *_SEEN)
 _RESULTS = (_LOG, "checkpoints", "evaluation")
@@ -99,6 +101,8 @@ class RunFolder:
     def _tokenizer(self, header: dict[str, Any]) -> Tokenizer:
         if digest := header.get(_PRETRAINED):
             return PieceTokenizer.of(Published.kept_in(self.path / _PRETRAINED, digest))
+        if digest := header.get(_CHAT_MODEL):
+            return ChatTokenizer.of(ChatModel.kept_in(self.path / _PRETRAINED, digest))
         return Tokenizer(tuple(read_json(self.path / "vocabulary.json")))
 
     def write(self, record: RunRecord, answers: TrainingAnswers) -> None:
@@ -122,7 +126,8 @@ class RunFolder:
         }
         published = getattr(record.tokenizer, "published", None)
         if published:
-            header |= {_PRETRAINED: published.digest, "region_details": record.region_details}
+            kind = _CHAT_MODEL if isinstance(published, ChatModel) else _PRETRAINED
+            header |= {kind: published.digest, "region_details": record.region_details}
         resumed = self.trained_phases()
         if not resumed:
             self._keep_earlier_run()

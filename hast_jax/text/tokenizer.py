@@ -49,8 +49,9 @@ class Tokenizer:
         split_words = tokenize_question if pool == "questions" else tokenize
         return split_words(text[: limits.TEXT_CHARACTERS])
 
-    def unknown_words(self, text: str, pool: str) -> list[str]:
-        return [word for word in self.split(text, pool) if word not in self._id_of]
+    def unknown_words(self, text: str, pool: str, count: int) -> list[str]:
+        """Returns the unknown ones among the first `count` words, which are all that is read."""
+        return [word for word in self.split(text, pool)[:count] if word not in self._id_of]
 
     def encode_pool(self, dialogs: Any, name: str) -> TokenizedPool:
         """Returns the ids of the "captions", "questions" or "answers" of prepared dialogs."""

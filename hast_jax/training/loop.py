@@ -15,6 +15,7 @@ from hast_jax.core.keys import flatten
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
+from hast_jax.evaluation.likelihoods import LikelihoodPredictor
 from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.models.network import Network, Params
@@ -39,7 +40,7 @@ _LESS_MEMORY = "Raise accumulation_steps, which takes a batch in parts, or lower
 class Trainer:
     settings: Settings
     model: Network
-    validator: Predictor
+    validator: Predictor | LikelihoodPredictor
     scorecard: Scorecard
     run: RunFolder
     interruption: Interruption = dataclasses.field(default_factory=Interruption)
@@ -96,10 +97,13 @@ class Trainer:
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
         settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
         train_step = make_train_step(self.model, phase.objective, phase.optimizer)
-        rates = phase.learning_rates()
+        rates, frozen = (
+            phase.learning_rates(),
+            self.model.frozen and parallel.replicate(self.model.frozen),
+        )
         loaded = fitted_batches(
             functools.partial(phase.batches, settings, self.model),
-            lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0), batch),
+            lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0, frozen), batch),
             done,
             settings.accumulation_steps,
             min(settings.batch_size, len(phase.split)),
@@ -110,7 +114,7 @@ class Trainer:
             for step, (dialogs, batch) in enumerate(bar, start=done + 1):
                 run_step = phase.steps_before + step
                 rate = float(rates[step - 1])
-                inputs = StepInputs.of(settings.seed, run_step, rate)
+                inputs = StepInputs.of(settings.seed, run_step, rate, frozen)
                 state, means = train_step(state, inputs, batch)
                 meter.add(means, len(dialogs))
 
@@ -143,7 +147,7 @@ class Trainer:
         yield from batches
 
     def _validate(self, phase: Phase, step: int, params: Params, rerank: bool) -> dict[str, float]:
-        metrics, _ = self.scorecard.fill(self.validator.scores(params, rerank))
+        metrics, _ = self.scorecard.fill(self.validator.scores(params, rerank, top=0))
         epoch, stages = step / phase.steps_per_epoch, [metrics["stage_one"]] if rerank else []
         keep_if_best(self.run, self.settings, phase.name, step, epoch, params, [*stages, metrics])
         flat = flatten(metrics)

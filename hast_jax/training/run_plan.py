@@ -13,6 +13,8 @@ from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import CLASS_NAMES, Split, training_splits, training_tokenizer
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
+from hast_jax.pretrained.chat_model import IMAGE_TOKENS, ChatModel
+from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.pretrained.hub import names_folder
 from hast_jax.recipes.assembly import published_tokenizer
 from hast_jax.recipes.settings import Settings
@@ -55,6 +57,11 @@ def plan_run(
         require_same_model(inherited, settings, features)
     tokenizer = tokenizer or training_tokenizer(prepared, settings.data)
     splits = _splits(prepared, tokenizer, settings.data, earlier)
+    if isinstance(tokenizer, ChatTokenizer):
+        _require_own_image_tokens(tokenizer.published, features, settings.model.pretrained)
+    for name, limit in (("train", data.train_limit), ("val", data.val_limit)):
+        if limit:
+            splits[name] = splits[name].by_image_id().subset(slice(limit))
     in_file_order = earlier is not None and earlier.trains_in_file_order
     phases = plan_phases(
         settings, splits["train"] if in_file_order else splits["train"].by_image_id()
@@ -78,6 +85,17 @@ def plan_run(
     for name, split in splits.items():
         record.require_details(split.region_details, f"the features of {name}")
     return record, phases, splits["val"]
+
+
+def _require_own_image_tokens(published: ChatModel, features: FeatureKind, name: str) -> None:
+    """A frozen model can read no other features than those that it made itself."""
+    if features.width and not published.sees:
+        raise UserError(f"{name} sees no images. Set data.features=none.")
+    if features.width and features.backbone != f"{IMAGE_TOKENS} {published.weights().digest}":
+        raise UserError(
+            f"The features are {features}, but {name} reads only its own image tokens. Make them "
+            f"with `extract --model {name}` and name them in data.features, or set that to none."
+        )
 
 
 def _splits(

@@ -1,6 +1,6 @@
 """One training step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,10 +25,11 @@ class StepInputs(NamedTuple):
     seed: np.uint32
     step: np.uint32
     learning_rate: np.float32
+    frozen: Any = None  # As an input, the model's `frozen` is no constant of the compiled step.
 
     @classmethod
-    def of(cls, seed: int, step: int, learning_rate: float) -> StepInputs:
-        return cls(np.uint32(seed), np.uint32(step), np.float32(learning_rate))
+    def of(cls, seed: int, step: int, learning_rate: float, frozen: Any = None) -> StepInputs:
+        return cls(np.uint32(seed), np.uint32(step), np.float32(learning_rate), frozen)
 
 
 def fresh_state(params: Params, optimizer: Optimizer) -> TrainState:
@@ -69,7 +70,8 @@ def make_train_step(
 
     def train_step(state: TrainState, inputs: StepInputs, batch: Batch) -> tuple[TrainState, Means]:
         key = jax.random.fold_in(jax.random.key(inputs.seed), inputs.step)
-        gradients, means = mean_gradients(model, state.params, batch, key, objective)
+        whole = model.clone(frozen=inputs.frozen) if inputs.frozen else model
+        gradients, means = mean_gradients(whole, state.params, batch, key, objective)
         transformation = optimizer(jnp.asarray(inputs.learning_rate))
         updates, moments = transformation.update(gradients, state.optimizer, state.params)
         return TrainState(optax.apply_updates(state.params, updates), moments), means

@@ -15,6 +15,7 @@ import hast_jax
 from hast_jax.errors import UserError
 from tests import samples
 from tests.reference.language import LiteralLanguageModel
+from tests.report.test_report import Page
 from tests.tiny_llama import END, IMAGE, START, TEMPLATE, prompt_ids, write_llama
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -91,7 +92,7 @@ def test_a_users_text_cannot_spell_a_special_token(seeing):
     chat_format = hast_jax.load_pretrained(seeing).language_model.format
     ids = chat_format.prompt(["<image> <end>\ud800"], image_tokens=4)
     assert (ids.count(IMAGE), ids.count(END)) == (4, 1)
-    assert chat_format.text(chat_format.answers(["a<end>b"])[0]) == "a<\N{ZERO WIDTH SPACE}end>b"
+    assert chat_format.text(chat_format.answer("a<end>b")) == "a<\N{ZERO WIDTH SPACE}end>b"
 
 
 def test_a_long_dialog_forgets_its_oldest_rounds_and_a_long_question_is_refused(blind):
@@ -128,6 +129,8 @@ def test_chat_names_what_is_missing_or_misplaced(cli, blind, tmp_path, monkeypat
     assert "Name a photo with --image" in cli.error("chat")
     assert "gone.jpg does not exist" in cli.error("chat", "--image", tmp_path / "gone.jpg")
     assert "--image_id is for a run" in cli.error("chat", "--image_id", 0)
+    assert "--top is for a run" in cli.error("chat", "--image", photo, "--top", 2)
+    assert "--checkpoint is for a run" in cli.error("chat", "--checkpoint", "latest")
     assert "but not both" in cli.error("chat", "--workdir", tmp_path, "--model", blind)
     assert "sees no images" in cli.error("chat", "--model", blind, "--image", photo)
     message = cli.error("chat", "--image", photo)
@@ -155,6 +158,29 @@ def test_an_unsuitable_model_is_refused_with_the_cause(tmp_path, name, changes, 
     edited(write_llama(tmp_path), name, **changes)
     with pytest.raises(UserError, match=message):
         hast_jax.load_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["model.text_model.norm.weight", "model.vision_model.post_layernorm.bias", "lm_head.weight"],
+)
+def test_a_tensor_that_would_broadcast_is_refused(tmp_path, name):
+    tensors = load_file(path := write_llama(tmp_path, sees=True) / "model.safetensors")
+    save_file(tensors | {name: tensors[name][:1]}, path)
+    with pytest.raises(UserError, match="does not suit this model"):
+        hast_jax.load_pretrained(tmp_path).conversation(photo_of(0))
+
+
+def test_a_failed_download_is_not_taken_for_a_missing_template(tmp_path, monkeypatch):
+    def download(_, name, **__):
+        if not (tmp_path / name).exists():
+            raise ConnectionError
+        return tmp_path / name
+
+    edited(write_llama(tmp_path), "tokenizer_config.json", chat_template=None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(UserError, match=r"Cannot download some/model .* for chat_template"):
+        hast_jax.load_pretrained("some/model")
 
 
 def test_weights_in_several_files_and_a_template_in_its_own(blind, tmp_path):
@@ -199,6 +225,36 @@ def test_evaluate_ranks_the_dialogs_that_have_photos(cli, seeing, source_dir, tm
         expected += literal_ranks(seeing, data, dialog, photo, withhold != "history")
     written = json.loads((tmp_path / "out" / "ranks.json").read_text())
     assert [own["ranks"] for own in written] == expected
+    assert cli.result("evaluate", *flags[:8], *flags[10:]) == result  # It skips hopeless options.
+
+
+def test_the_report_of_a_published_model_has_literal_figures(cli, blind, source_dir, tmp_path):
+    data = json.loads((source_dir / "visdial_1.0_val.json").read_text())["data"]
+    flags = ["--model", blind, "--source_dir", source_dir, "--output", tmp_path / "r.html"]
+    result = cli.result("report", *flags, "--limit", 2)
+
+    def mrr(history, first_round):
+        return np.mean(
+            [
+                1 / ranks[turn["gt_index"]]
+                for dialog in data["dialogs"][:2]
+                for t, (turn, ranks) in enumerate(
+                    zip(
+                        dialog["dialog"],
+                        literal_ranks(blind, data, dialog, None, history),
+                        strict=True,
+                    )
+                )
+                if t >= first_round
+            ]
+        )
+
+    withheld = result["sensitivity"]["withheld"]
+    figures = result["metrics"]["mrr"], withheld["true"], withheld["changed"]
+    assert figures == pytest.approx((mrr(True, 0), mrr(True, 1), mrr(False, 1)))
+    text = Page(tmp_path / "r.html").text
+    assert "The published model, without photos" in text and data["dialogs"][0]["caption"] in text
+    assert "but not both" in cli.error("report", *flags, "--workdir", tmp_path)
 
 
 def test_evaluate_refuses_what_does_not_go_with_a_published_model(cli, blind, source_dir, tmp_path):

@@ -1,5 +1,6 @@
 """Lays out many answers as prefix trees, so that the tokens which they share are read once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,53 +19,61 @@ class Tree(NamedTuple):
 
 
 class Nodes(NamedTuple):
-    """Each of a chunk's W nodes is one token. Padding nodes see only themselves."""
+    """Each of a row's W nodes is one token. Padding nodes see only themselves."""
 
     ids: np.ndarray
     positions: np.ndarray
     forks: np.ndarray  # how many cached tokens each sees
-    parents: np.ndarray
-    in_answer: np.ndarray
     ancestors: np.ndarray  # [W, W] with each node among its own
 
 
-class Chunk:
-    """Nodes that are read together. It holds all their ancestors, so it needs no other chunk."""
+class Row:
+    """Nodes that attend to one another. A row holds all their ancestors, and needs no other row."""
 
-    def __init__(self, width: int) -> None:
-        numbers = (np.zeros(width, np.int32) for _ in range(4))
-        self.nodes = Nodes._make([*numbers, np.zeros(width, bool), np.eye(width, dtype=bool)])
-        self.last_nodes: dict[tuple[int, Ids], int] = {}  # by an answer's tree and ids
-        self._children: dict[tuple[int, int, int], int] = {}  # by tree, parent and id
+    def __init__(self, room: float = math.inf) -> None:
+        # For each tree's number and answer, these are the nodes that predict the answer's tokens.
+        self.predictors: dict[tuple[int, Ids], list[int]] = {}
+        self._room = room
+        self._nodes: dict[tuple[int, int, int], int] = {}  # by fork, parent and id
+
+    def __len__(self) -> int:
+        return len(self._nodes)
 
     def add(self, number: int, tree: Tree, answer: Ids) -> bool:
         """Returns whether the answer of that tree fits. If not, nothing is added."""
-        path, node, depth = tree.stem + answer, NONE, 0
-        while depth < len(path) and (number, node, path[depth]) in self._children:
-            node, depth = self._children[number, node, path[depth]], depth + 1
-        if len(self._children) + len(path) - depth > len(self.nodes.ids):
-            return False
-        ids, positions, forks, parents, in_answer, ancestors = self.nodes
-        for place in range(depth, len(path)):
-            parent, node = node, len(self._children)
-            self._children[number, parent, path[place]] = node
-            ids[node], positions[node], forks[node] = path[place], tree.fork + place, tree.fork
-            in_answer[node] = place >= len(tree.stem)
-            if parent != NONE:
-                parents[node] = parent
-                ancestors[node] |= ancestors[parent]
-        self.last_nodes[number, answer] = node
+        ids, path = tree.stem + answer[:-1], [NONE]  # Nothing follows the last token.
+        for token in ids:
+            if (key := (tree.fork, path[-1], token)) not in self._nodes:
+                if len(self) + len(ids) - len(path) >= self._room:
+                    return False
+                self._nodes[key] = len(self)
+            path.append(self._nodes[key])
+        self.predictors[number, answer] = path[len(tree.stem) :]
         return True
 
+    def nodes(self, width: int) -> Nodes:
+        ids, positions, forks = np.zeros((3, width), np.int32)
+        ancestors = np.eye(width, dtype=bool)
+        for (fork, parent, token), node in self._nodes.items():
+            ids[node], positions[node], forks[node] = token, fork, fork
+            if parent != NONE:
+                positions[node] = positions[parent] + 1
+                ancestors[node] |= ancestors[parent]
+        return Nodes(ids, positions, forks, ancestors)
 
-def chunks_of(trees: Sequence[Tree], step: int) -> Iterator[Chunk]:
-    """Their width is `step`, or the multiple of it that holds the longest answer."""
-    longest = max(len(tree.stem) + max(map(len, tree.answers)) for tree in trees)
-    chunk = Chunk(width := longest + -longest % step)
+
+def row_width(trees: Sequence[Tree], step: int) -> int:
+    """Returns `step`, or the multiple of it that holds the longest answer."""
+    longest = max(len(tree.stem) + len(answer) - 1 for tree in trees for answer in tree.answers)
+    return longest + -longest % step
+
+
+def rows_of(trees: Sequence[Tree], width: int) -> Iterator[Row]:
+    row = Row(width)
     for number, tree in enumerate(trees):
-        # Sorting brings the answers that start alike into one chunk.
+        # Sorting brings the answers that start alike into one row.
         for answer in sorted(set(tree.answers)):
-            while not chunk.add(number, tree, answer):
-                yield chunk
-                chunk = Chunk(width)
-    yield chunk
+            while not row.add(number, tree, answer):
+                yield row
+                row = Row(width)
+    yield row

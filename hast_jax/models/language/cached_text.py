@@ -3,24 +3,24 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.core.padding import Array, pad_rows
-from hast_jax.models.language.answer_trees import Nodes, Tree, chunks_of
+from hast_jax.models.language.answer_trees import Nodes, Row, Tree, row_width, rows_of
 from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.layers.arithmetic import exact_einsum
 from hast_jax.models.transformer.layers import Projections
-from hast_jax.models.transformer.llama import Llama
 from hast_jax.pretrained.chat_format import Ids
-from hast_jax.pretrained.weights import Params
 
-_PROMPT_STEP = 48  # A prompt is read in steps of so many tokens, and an answer in steps of one.
+# A prompt is read in steps of so many tokens, and an answer in steps of one.
+_TURN_STEP, _DIALOG_STEP = 48, 128
 _SLOT_STEP = 192
-_NODES_AT_ONCE = {False: 256, True: 1024}  # in narrow steps and in wide ones
+# Attention within a row grows with the square of its width, and products want many rows.
+_ROW_STEP = 128
+_ROWS_AT_ONCE = {False: 4, True: 16}  # in narrow steps and in wide ones
 
 
 class CachedText:
@@ -34,7 +34,7 @@ class CachedText:
     def greedy(self, prompt: Ids) -> Iterator[tuple[int, float]]:
         """Yields the likeliest next token and its log-probability, until the positions are full."""
         ids = prompt
-        while len(ids) <= self._model.positions:
+        while len(ids) <= self._model.format.positions:
             scores = self.next_scores(ids, singly=len(ids) > len(prompt))
             token = int(scores.argmax())
             yield token, float(scores[token])
@@ -43,44 +43,58 @@ class CachedText:
     def next_scores(self, ids: Ids, singly: bool = False) -> np.ndarray:
         """Returns the log-probabilities of the next token. `singly` suits one new token."""
         # With all the slots from the start, no later turn compiles.
-        return np.asarray(self._read(ids, self._model.positions, singly))
+        slots = self._model.format.positions + _TURN_STEP
+        return np.asarray(self._read(ids, slots, 1 if singly else _TURN_STEP))
 
     def likelihoods(self, rounds: Sequence[tuple[Ids, Sequence[Ids]]]) -> list[np.ndarray]:
-        """Returns for each prompt the log-probability of each of its answers and their end."""
-        model, longest = self._model, max((prompt for prompt, _ in rounds), key=len)
-        self._read(longest, len(longest))
+        """Returns for each prompt the log-probability that each of its answers comes next."""
+        longest = max((prompt for prompt, _ in rounds), key=len)
+        if longest != self._ids:
+            self._read(longest, len(longest) + _DIALOG_STEP, _DIALOG_STEP)
         forks = [_shared(prompt[:-1], longest) for prompt, _ in rounds]
         trees = [
             Tree(fork, prompt[fork:], answers)
             for fork, (prompt, answers) in zip(forks, rounds, strict=True)
         ]
-        pending = []
-        for chunk in chunks_of(trees, _NODES_AT_ONCE[model.network.arithmetic.wide]):
-            vectors, end = model.embeddings[chunk.nodes.ids], model.format.end
-            scores = _score(model.network, model.params, self._past, vectors, chunk.nodes, end)
-            pending.append((chunk.last_nodes, scores))
-        found: dict[tuple[int, Ids], np.float32] = {}
-        for last_nodes, scores in pending:
-            found |= zip(last_nodes, np.asarray(scores)[list(last_nodes.values())], strict=True)
+        width, most = row_width(trees, _ROW_STEP), _ROWS_AT_ONCE[self._wide]
+        groups = itertools.batched(rows_of(trees, width), most, strict=False)
+        # All steps are under way before the first result is waited for.
+        pending = [(rows, self._read_rows(rows, width)) for rows in groups]
+        table, found = np.asarray(self._model.output), {}
+        for rows, results in pending:
+            for row, hidden, totals in zip(rows, *jax.device_get(results), strict=False):
+                for (number, answer), nodes in row.predictors.items():
+                    logits = np.vecdot(hidden[nodes], table[list(answer)])
+                    found[number, answer] = np.sum(logits - totals[nodes])
         return [np.array([found[n, own] for own in tree.answers]) for n, tree in enumerate(trees)]
 
-    def _read(self, ids: Ids, slots: int, singly: bool = False) -> jax.Array:
+    @property
+    def _wide(self) -> bool:
+        return self._model.network.arithmetic.wide
+
+    def _read_rows(self, rows: Sequence[Row], width: int) -> tuple[jax.Array, jax.Array]:
+        """Narrow steps skip the rows that hold nothing, and the slots that no node sees."""
+        assert self._past is not None
+        blank = [Row()] * (_ROWS_AT_ONCE[True] - len(rows)) * self._wide
+        by_row = (row.nodes(width) for row in (*rows, *blank))
+        nodes = Nodes._make(map(np.stack, zip(*by_row, strict=True)))
+        slots = self._past.keys.shape[-1] if self._wide else int(nodes.forks.max()) | 63
+        return _predict(self._model, _first_slots(self._past, slots + 1), nodes)
+
+    def _read(self, ids: Ids, slots: int, step: int) -> jax.Array:
         """Makes the cache hold `ids`, and returns the log-probabilities of the token after them."""
-        model, step = self._model, 1 if singly else _PROMPT_STEP
         kept = _shared(ids[:-1], self._ids)
         vectors = self._vectors(ids, kept)
         # A step uses up its cache, so after an interruption the next call must start anew.
-        past, self._past, self._ids = self._with_room(slots + _PROMPT_STEP), None, ()
+        past, self._past, self._ids = self._with_room(slots), None, ()
         for start in range(0, len(vectors), step):
             own = vectors[start : start + step]
-            past, scores = _extend(
-                model.network, model.params, past, pad_rows(own, step), kept + start, len(own)
-            )
+            past, scores = _extend(self._model, past, pad_rows(own, step), kept + start, len(own))
         self._past, self._ids = past, ids
         return scores
 
     def _vectors(self, ids: Ids, start: int) -> np.ndarray:
-        vectors = self._model.embeddings[list(ids[start:])].astype(np.float32)
+        vectors = np.asarray(self._model.embeddings)[list(ids[start:])].astype(np.float32)
         in_image = np.equal(ids[start:], self._model.format.image_id)
         if self._image is not None and in_image.any():
             vectors[in_image] = np.asarray(self._image)[-in_image.sum() :]
@@ -110,37 +124,29 @@ def _written(past: Projections, new: Projections, start: jax.Array | int) -> Pro
     return Projections(None, keys, values)
 
 
-def _run(
-    network: Llama, params: Params, past: Projections, vectors: Array, *layout: Array
-) -> tuple[jax.Array, Projections]:
-    """The `layout` is each token's position, its count of cached tokens, and a mask among them."""
-    positions, forks, among = layout
-    mask = jnp.concatenate([jnp.arange(past.keys.shape[-1]) < forks[:, None], among], axis=-1)
-    vectors = jnp.asarray(vectors, jnp.float32)
-    hidden, own = network.apply(
-        {"params": params}, vectors[None], positions[None], mask[None], past
-    )
-    return hidden[0], cast(Projections, own)
+def _first_slots(past: Projections, count: int) -> Projections:
+    return Projections(None, past.keys[..., :count], past.values[..., :count, :])
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def _mask(past: Projections, forks: Array, among: Array) -> jax.Array:
+    """Each token sees its count `forks` of cached tokens, and the new ones that `among` marks."""
+    return jnp.concatenate([jnp.arange(past.keys.shape[-1]) < forks[..., None], among], axis=-1)
+
+
+@functools.partial(jax.jit, donate_argnums=1)
 def _extend(
-    network: Llama, params: Params, past: Projections, vectors: Array, start: int, count: int
+    model: LanguageModel, past: Projections, vectors: Array, start: int, count: int
 ) -> tuple[Projections, jax.Array]:
     steps = jnp.arange(len(vectors))
-    layout = start + steps, jnp.full_like(steps, start), steps[:, None] >= steps
-    hidden, own = _run(network, params, past, vectors, *layout)
-    logits = exact_einsum("vd,d->v", params["output"], hidden[count - 1])
+    mask = _mask(past, jnp.full_like(steps, start), steps[:, None] >= steps)
+    hidden, own = model.read(vectors[None], start + steps[None], mask[None], past)
+    logits = exact_einsum("vd,d->v", model.output, hidden[0, count - 1])
     return _written(past, own, start), jax.nn.log_softmax(logits)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _score(
-    network: Llama, params: Params, past: Projections, vectors: Array, nodes: Nodes, end: int
-) -> jax.Array:
-    """Returns for each node the log-probability of the answer that ends after it."""
-    hidden, _ = _run(network, params, past, vectors, nodes.positions, nodes.forks, nodes.ancestors)
-    logits = exact_einsum("wd,vd->wv", hidden, params["output"])
-    totals = jax.nn.logsumexp(logits, axis=-1)
-    own = logits[nodes.parents, nodes.ids] - totals[nodes.parents]
-    return jnp.sum(own * (nodes.ancestors & nodes.in_answer), axis=-1) + logits[:, end] - totals
+@jax.jit
+def _predict(model: LanguageModel, past: Projections, nodes: Nodes) -> tuple[jax.Array, jax.Array]:
+    """Returns each node's hidden state, and the log of the sum of its softmax's terms."""
+    mask = _mask(past, nodes.forks, nodes.ancestors)
+    hidden, _ = model.read(model.embeddings[nodes.ids], nodes.positions, mask, past)
+    return hidden, jax.nn.logsumexp(model.logits(hidden), axis=-1)

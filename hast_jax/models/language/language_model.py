@@ -1,87 +1,61 @@
-"""Opens a published model of the Llama or Idefics3 family."""
+"""A published model of the Llama or Idefics3 family, as far as it reads and writes text."""
 
-import dataclasses
-from pathlib import Path
 from typing import Any
 
+import flax.struct
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from hast_jax.core.files import read_json
-from hast_jax.errors import UserError
-from hast_jax.models.language.image_tokens import ImageTokens
-from hast_jax.models.layers.arithmetic import Arithmetic
+from hast_jax.core.padding import Array
+from hast_jax.models.layers.arithmetic import Arithmetic, exact_einsum
+from hast_jax.models.transformer.layers import Projections
 from hast_jax.models.transformer.llama import Llama, load_llama
-from hast_jax.pretrained.chat_format import TOKENIZER_CONFIG, ChatFormat
-from hast_jax.pretrained.hub import ModelSource
-from hast_jax.pretrained.published import TOKENIZER
-from hast_jax.pretrained.weights import CONFIG, TENSORS, Params, Weights
-
-_OPTION = "--model"
-_PROCESSOR = "preprocessor_config.json"
-_FILES = CONFIG, TOKENIZER, TOKENIZER_CONFIG, _PROCESSOR, TENSORS
-_MOST_POSITIONS = 2048  # Every step of a chat attends over a cache of this length.
+from hast_jax.models.transformer.lora import merged
+from hast_jax.pretrained.chat_format import ChatFormat
+from hast_jax.pretrained.weights import Params
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LanguageModel:
-    """The layers' weights keep their published precision, and are widened as they are used."""
+class LanguageModel(flax.struct.PyTreeNode):
+    """Weights keep their published precision, and are widened as they are used."""
 
-    format: ChatFormat
-    network: Llama
-    params: Params  # Those of the network, and under "output" the table that gives the logits.
-    embeddings: np.ndarray
-    positions: int
-    image_tokens: ImageTokens | None
+    format: ChatFormat = flax.struct.field(pytree_node=False)
+    network: Llama = flax.struct.field(pytree_node=False)
+    params: Params
+    embeddings: jax.Array  # [V, width]
+    output: jax.Array  # [V, width] in float32
 
     @classmethod
-    def open(cls, name: str) -> LanguageModel:
-        source = ModelSource(name, _FILES, _OPTION)
-        config = read_json(source.folder / CONFIG)
-        match config:
-            case {"model_type": "llama"}:
-                text, prefix = config, "model"
-            case {"model_type": "idefics3", "text_config": dict(text)} if (
-                text.get("model_type", "llama") == "llama"
-            ):
-                prefix = "model.text_model"
-            case _:
-                raise UserError(
-                    f"{source.folder / CONFIG} describes no model of the type idefics3 or llama, "
-                    f"which {_OPTION} needs."
-                )
-        try:
-            return cls._of(source, config, text, prefix)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise UserError(
-                f"The files in {source.folder} do not describe one model ({error!r:.100})."
-            ) from error
+    def of(cls, chat_format: ChatFormat, arithmetic: Arithmetic) -> LanguageModel:
+        published = chat_format.published
+        with published.consistent():
+            weights, prefix = published.weights(), published.text_prefix
+            network = Llama.of(published, arithmetic)
+            embeddings = weights.tensor(f"{prefix}.embed_tokens.weight")
+            tied = published.config.get("tie_word_embeddings") and "lm_head.weight" not in weights
+            output = embeddings if tied else weights.tensor("lm_head.weight")
+            params = load_llama(published, network)
+        shape = max(len(embeddings), len(chat_format.pieces)), network.architecture.width
+        if not embeddings.shape == output.shape == shape:
+            raise weights.unsuitable("its tables of words do not fit its layers and its tokenizer")
+        arrays = jax.device_put((params, embeddings, output.astype(np.float32)))
+        return cls(chat_format, network, *arrays)
 
-    @classmethod
-    def _of(cls, source: ModelSource, config: Any, text: Any, prefix: str) -> LanguageModel:
-        sees, arithmetic = config is not text, Arithmetic.of("auto", "auto")
-        chat_format = ChatFormat(source, sees)
-        processor = read_json(source.file(_PROCESSOR)) if sees else None
-        weights = Weights(source.folder, _OPTION, files=_tensor_files(source), widen=False)
-        network, params = load_llama(weights, prefix, text, arithmetic)
-        embeddings = weights.tensor(f"{prefix}.embed_tokens.weight")
-        tied = config.get("tie_word_embeddings") and "lm_head.weight" not in weights
-        output = embeddings if tied else weights.tensor("lm_head.weight")
-        params = jax.device_put(params | {"output": output.astype(np.float32)})
-        return cls(
-            format=chat_format,
-            network=network,
-            params=params,
-            embeddings=embeddings,
-            positions=min(text.get("max_position_embeddings", _MOST_POSITIONS), _MOST_POSITIONS),
-            image_tokens=ImageTokens(weights, config, processor, arithmetic) if sees else None,
-        )
+    def read(self, vectors: Array, *layout: Any) -> tuple[jax.Array, Projections]:
+        """Calls `Llama` on embeddings of any precision."""
+        vectors = jnp.asarray(vectors, jnp.float32)
+        return self.network.apply({"params": self.params}, vectors, *layout)  # type: ignore[return-value]
 
+    def logits(self, hidden: jax.Array) -> jax.Array:
+        return exact_einsum("...d,vd->...v", hidden, self.output)
 
-def _tensor_files(source: ModelSource) -> list[str]:
-    """A large model is published in several files, which an index lists."""
-    found = source.first_of(TENSORS, f"{TENSORS}.index.json")
-    if found.name == TENSORS:
-        return [TENSORS]
-    names = sorted({Path(own).name for own in read_json(found)["weight_map"].values()})
-    return [source.file(name).name for name in names]
+    def with_adapters(self, adapters: Params) -> LanguageModel:
+        """Sets LoRA's adapters beside the weights, so that a gradient reaches only the adapters."""
+        return self._with_layers({**self.params["transformer"]["layers"], "adapters": adapters})
+
+    def with_merged(self, adapters: Params) -> LanguageModel:
+        """Adds LoRA's adapters to the weights, so that they cost nothing when the model is used."""
+        return self._with_layers(merged(self.params["transformer"]["layers"], adapters))
+
+    def _with_layers(self, layers: Params) -> LanguageModel:
+        return self.replace(params={**self.params, "transformer": {"layers": layers}})

@@ -81,6 +81,7 @@ class TextEncoder(Packer):
 
     weights_name: ClassVar[str] = "embeddings"  # Checkpoints keep its shared weights under this.
     needs_pretrained: ClassVar[bool] = False
+    needs_chat_model: ClassVar[bool] = False
     arithmetic: Arithmetic
     embedding_size: int = at_least(1, default=300)
 

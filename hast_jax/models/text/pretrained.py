@@ -16,7 +16,7 @@ from hast_jax.data.trunk import TrunkShape
 from hast_jax.errors import UserError
 from hast_jax.models.text.base import Reader, TextEncoder
 from hast_jax.models.text.sentence_vectors import SentenceVectors
-from hast_jax.models.transformer.bert import Bert, load_bert, shapes_of
+from hast_jax.models.transformer.bert import Bert, load_bert
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.pretrained.weights import Params
 
@@ -79,7 +79,7 @@ class PretrainedText(TextEncoder):
 
     @functools.cached_property
     def _shapes(self) -> Params:
-        return shapes_of(self.bert)
+        return self.bert.shapes()
 
     def published_weights(self) -> Params:
         return load_bert(self.tokenizer.published)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,13 @@ from hast_jax.core.padding import Array
 from hast_jax.data.trunk import Role
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
 from hast_jax.models.transformer.layers import Architecture, Projections, Sight, Transformer
-from hast_jax.models.transformer.loading import LayerNames, architecture_of, load_layers
+from hast_jax.models.transformer.loading import (
+    LayerNames,
+    architecture_of,
+    load_layers,
+    require_shapes,
+    shapes_of,
+)
 from hast_jax.pretrained.published import Published
 from hast_jax.pretrained.weights import Params, Weights
 
@@ -70,6 +75,11 @@ class Bert(nn.Module):
         parts = self.architecture, self.arithmetic, self.dropout
         return Transformer(*parts, name="transformer")(vectors, past, sight)
 
+    @nn.nowrap
+    def shapes(self) -> Params:
+        one = np.zeros((1, 1), np.int32)
+        return shapes_of(self, Tokens(one, one, one), Sight())
+
 
 def load_bert(published: Published) -> Params:
     weights, model = published.weights(), Bert.of(published, Arithmetic())
@@ -78,24 +88,16 @@ def load_bert(published: Published) -> Params:
         weights.tensor(f"{tables}.{name}_embeddings.weight")
         for name in ("word", "position", "token_type")
     )
-    try:
-        params = {
-            "words": np.pad(words, [(1, 0), (0, 0)]),  # The tokenizer's ids start at 1.
-            "positions": positions[published.first_position :],
-            # Answers are BERT's second kind of sentence. RoBERTa has one kind, so all start alike.
-            "roles": types[[min(int(role is Role.ANSWER), len(types) - 1) for role in Role]],
-            "norm": weights.layer_norm(f"{tables}.LayerNorm"),
-            "transformer": load_layers(weights, _layer_names(weights), model.architecture),
-        }
-        chex.assert_trees_all_equal_shapes(params, shapes_of(model))
-    except (AssertionError, ValueError) as error:
-        raise weights.unsuitable("its shapes are not those of the config.json beside it") from error
+    params = {
+        "words": np.insert(words, 0, 0, axis=0),  # The tokenizer's ids start at 1.
+        "positions": positions[published.first_position :],
+        # Answers are BERT's second kind of sentence. RoBERTa has one kind, so all start alike.
+        "roles": types[[min(int(role is Role.ANSWER), len(types) - 1) for role in Role]],
+        "norm": weights.layer_norm(f"{tables}.LayerNorm"),
+        "transformer": load_layers(weights, _layer_names(weights), model.architecture),
+    }
+    require_shapes(weights, params, model.shapes())
     return params
-
-
-def shapes_of(model: Bert) -> Params:
-    one = np.zeros((1, 1), np.int32)
-    return jax.eval_shape(model.init, jax.random.key(0), Tokens(one, one, one), Sight())["params"]
 
 
 def _prefix(weights: Weights) -> str:

@@ -8,7 +8,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from hast_jax.core.padding import Array
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+from hast_jax.models.transformer.lora import adapter_term
 from hast_jax.models.transformer.rotary import Rotation
 
 _UNSEEN = -1e9
@@ -53,7 +55,7 @@ class Sight(NamedTuple):
     """What each of a row's Q tokens attends to: P earlier tokens, if any, and then the Q."""
 
     mask: jax.Array | None = None  # [B, Q, P + Q]; without it, every token sees every other
-    rows: jax.Array | None = None  # [B] the row that each row continues, if not its own
+    rows: Array | None = None  # [B] the row that each row continues, if not its own
     rotation: Rotation | None = None  # the positions of the Q, in a family that has rotary ones
 
 
@@ -67,8 +69,14 @@ class Layer(nn.Module):
         self, tokens: jax.Array, past: Projections | None, sight: Sight
     ) -> tuple[jax.Array, Projections]:
         sizes = self.architecture
-        dense = functools.partial(self.arithmetic.dense, use_bias=sizes.biases)
         drop = nn.Dropout(self.dropout, deterministic=False)
+        adapters: Any = self.get_variable("params", "adapters", {})  # Only LoRA has any.
+
+        def dense(name: str, width: int, rows: jax.Array) -> jax.Array:
+            product = self.arithmetic.dense(width, use_bias=sizes.biases, name=name)(rows)
+            if name in adapters:
+                return product + adapter_term(rows, adapters[name], self.arithmetic)
+            return product
 
         def around(name: str) -> tuple[Any, Any]:
             """Returns what comes before a sublayer, and what comes after its residual sum."""
@@ -77,17 +85,17 @@ class Layer(nn.Module):
 
         before, after = around("attention_norm")
         all_heads = sizes.heads + 2 * sizes.key_heads
-        projected = dense(all_heads * sizes.head_width, name="projections")(before(tokens))
+        projected = dense("projections", all_heads * sizes.head_width, before(tokens))
         own = self._by_head(projected, sight.rotation)
         attended = self._attend(own, past, sight).reshape(*tokens.shape[:2], -1)
-        tokens = after(tokens + drop(dense(sizes.width, name="attended")(attended)))
+        tokens = after(tokens + drop(dense("attended", sizes.width, attended)))
 
         before, after = around("mlp_norm")
         normed, activation = before(tokens), ACTIVATIONS[sizes.activation]
-        inner = activation(dense(sizes.inner_width, name="widen")(normed))
+        inner = activation(dense("widen", sizes.inner_width, normed))
         if sizes.gated:
-            inner *= dense(sizes.inner_width, name="gated")(normed)
-        return after(tokens + drop(dense(sizes.width, name="narrow")(inner))), own
+            inner *= dense("gated", sizes.inner_width, normed)
+        return after(tokens + drop(dense("narrow", sizes.width, inner))), own
 
     def _by_head(self, projected: jax.Array, rotation: Rotation | None) -> Projections:
         sizes = self.architecture

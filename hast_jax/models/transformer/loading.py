@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 from hast_jax.models.transformer.layers import ACTIVATIONS, Architecture
 from hast_jax.pretrained.weights import Params, Weights
+
+_OTHER_SHAPES = "its shapes are not those of the config.json beside it"
 
 
 class LayerNames(NamedTuple):
@@ -81,8 +84,22 @@ def load_layers(weights: Weights, names: LayerNames, architecture: Architecture)
             "mlp_norm": norm(names.mlp_norm),
         } | ({"gated": dense(names.gated)} if names.gated else {})
 
-    layers = [layer(names.layer.format(number)) for number in range(architecture.depth)]
-    return {"layers": _joined(layers, np.stack)}
+    try:
+        layers = [layer(names.layer.format(number)) for number in range(architecture.depth)]
+        return {"layers": _joined(layers, np.stack)}
+    except ValueError as error:
+        raise weights.unsuitable(_OTHER_SHAPES) from error
+
+
+def shapes_of(model: nn.Module, *inputs: Any) -> Params:
+    """Returns the shapes of the weights that a model needs for those inputs."""
+    return jax.eval_shape(lambda: model.init(jax.random.key(0), *inputs))["params"]
+
+
+def require_shapes(weights: Weights, params: Params, shapes: Params) -> None:
+    """A tensor of the wrong shape might broadcast, and give wrong results without an error."""
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, shapes):
+        raise weights.unsuitable(_OTHER_SHAPES)
 
 
 def _joined(trees: list[Params], join: Callable[[Any], np.ndarray]) -> Params:

@@ -9,6 +9,8 @@ from hast_jax.core.padding import NONE, PAD, stacked
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, Regions, Sentences
 from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, trunk_of
 from hast_jax.data.trunk import Role
+from hast_jax.models.language.chat_rows import pack_chats
+from hast_jax.tasks.visdial.chats import exchanges_of
 
 if TYPE_CHECKING:
     from hast_jax.tasks.visdial.data import VisdialSplit
@@ -22,6 +24,13 @@ def visdial_batch(
     heard = stacked([dialog.answers for dialog in dialogs if layout.withhold != "answers"], shape)
     targets = stacked([dialog.targets for dialog in dialogs], shape)
     options = stacked([dialog.options for dialog in dialogs], (*shape, split.candidates))
+    if layout.chat_format:
+        chats = [exchanges_of(split, index, layout.chat_format) for index in ids[ids != NONE]]
+        rows, true = pack_chats(chats, shape)
+        inputs = Dialogs(regions, None, None, questions != NONE, rows)  # type: ignore[arg-type]
+        # A chat model ranks options outside any batch, so the true answers are all its replies.
+        batch = Batch(inputs, ids, options, targets)
+        return batch._replace(replies=true) if layout.replies else batch._replace(true_replies=true)
     relevances = None
     if layout.relevances:
         relevances = np.zeros(options.shape, np.float32)

@@ -15,6 +15,7 @@ from hast_jax.models.encoders.two_hop import Hciae, MfbEncoder
 from hast_jax.models.heads.candidates import CandidateScorer
 from hast_jax.models.heads.embedded_candidates import EmbeddedCandidateScorer
 from hast_jax.models.heads.generator import Generator
+from hast_jax.models.language.parts import ChatEncoder, Likelihood
 from hast_jax.tasks.task import Task
 from hast_jax.tasks.visdial.data import VisdialData, VisdialSplit
 from hast_jax.tasks.visdial.metrics import dialog_metrics, rank_tallies
@@ -36,11 +37,13 @@ class Visdial(Task):
         "hciae": Hciae,
         "late_fusion": LateFusion,
         "transformer": TransformerEncoder,
+        "vlm": ChatEncoder,
     }
     scorers: ClassVar = {
         "discriminative": CandidateScorer,
         "generative": Generator,
         "embedded": EmbeddedCandidateScorer,
+        "likelihood": Likelihood,
     }
     question_types: ClassVar = {
         "colour": r"\b(what|which) colou?rs?\b",
@@ -68,6 +71,8 @@ class Visdial(Task):
         model = settings.model
         if model.text == "pretrained" and model.decoder in ("discriminative", "generative"):
             yield f"model.decoder={model.decoder} needs an LSTM. Set model.decoder=embedded."
+        if model.decoder == "likelihood" and (model.reranker or settings.dense.epochs):
+            yield "model.decoder=likelihood has no re-ranker, and cannot train on dense labels."
         if model.decoder == "generative" and settings.dense.epochs and not model.reranker:
             yield (
                 "Dense labels need a softmax over candidates, which the generative decoder is not "
