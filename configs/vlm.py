@@ -18,13 +18,15 @@ def get_config(variant: str = "") -> ConfigDict:
     if "dense" in names:
         raise ValueError("its only variant is small")
     config.data.update(caption_length=64, question_length=64, answer_length=64)
+    # Ranking is slow, and the checkpoint at the end of an epoch waits for it.
+    config.data.val_limit, config.checkpoint_every = 200, 25
     config.model.update(text="chat", encoder="vlm", decoder="likelihood")
     config.model.update(pretrained=DEFAULT_MODEL, dropout=0.0)
     config.supervised.update(epochs=1, learning_rate=5e-4, warmup_steps=100)
     config.supervised.update(linear_decay=True, clip_norm=5.0)
     config.hast.epochs = 0
     if "small" in names:
-        config.update(batch_size=4, log_every=10, checkpoint_every=50)
+        config.update(batch_size=4, log_every=10)
         config.data.update(train_limit=1000, val_limit=10)
         config.supervised.warmup_steps = 10
     return config

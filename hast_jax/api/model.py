@@ -10,7 +10,7 @@ import numpy as np
 from hast_jax.api.answer_pool import AnswerPool
 from hast_jax.api.conversation import Conversation
 from hast_jax.api.pictures import Pictures
-from hast_jax.api.pretrained_model import FreeConversation
+from hast_jax.api.pretrained_model import TunedConversation
 from hast_jax.api.rounds import RoundRunner
 from hast_jax.api.run_conversation import RunConversation
 from hast_jax.core.padding import pad_rows
@@ -39,9 +39,8 @@ class Model:
         self.run = TrainedRun.load(workdir, phase, checkpoint)
         if reason := self.run.task.why_no_chat:
             raise UserError(f"{self.run.path} {reason}")
-        self.rounds = RoundRunner(self.run)
         frozen = self.run.model.frozen
-        self._tuned = frozen and frozen.with_merged(self.run.params["adapters"])
+        self._tuned = frozen and frozen.with_merged(self.run.params)
         self._pictures = Pictures(self.run, DataChoice(**data), weights)
 
     def conversation(
@@ -73,8 +72,12 @@ class Model:
             picture, own_caption = self._pictures.of_id(int(image_id), split)
         caption = own_caption if caption is None else caption
         if self._tuned:
-            return FreeConversation(self._tuned, picture and picture.features, caption, history)
+            return TunedConversation(self._tuned, picture and picture.features, caption, history)
         return RunConversation(self, picture, caption, history)
+
+    @functools.cached_property
+    def rounds(self) -> RoundRunner:
+        return RoundRunner(self.run)
 
     @functools.cached_property
     def answers(self) -> AnswerPool:

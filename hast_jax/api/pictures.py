@@ -83,9 +83,9 @@ class Pictures:
 
         name, _, digest = self._kind.backbone.partition(" ")
         folder = local_path(self._weights) if self._weights else None
-        if (
-            frozen := self._trained.model.frozen
-        ):  # The run has a copy of the model that sees for it.
+        if frozen := self._trained.model.frozen:
+            if folder:
+                raise UserError("A vlm run sees with its own copy of the model. Drop --weights.")
             folder = frozen.format.published.folder
         extractor = Extractor(name, folder)
         if extractor.digest != digest:

@@ -22,6 +22,7 @@ from hast_jax.pretrained.chat_model import ChatModel
 from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.tasks.visdial.data import VisdialData
 from hast_jax.tasks.visdial.task import Visdial
+from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 
 _PHOTOS_KEPT = 64  # A report comes back to the photos of the dialogs that it changes.
 
@@ -37,12 +38,13 @@ class PretrainedOnSplit:
             raise UserError("--model has no --phase, --checkpoint, --features or class names.")
         # The long download of the weights waits until the data has passed its checks.
         tokenizer = ChatTokenizer.of(ChatModel.find(name, with_weights=False, option="--model"))
-        open_split = functools.partial(_open_split, request, tokenizer)
-        self.split, self._withhold = open_split(request.split).by_image_id(), request.withhold
+        self.split = _open_split(request, tokenizer, request.split).by_image_id()
+        self._withhold = request.withhold
         sees = bool(photos) and request.withhold != "image"
         self.labels: dict[str, Any] = {**request.labels, "model": name, "photos": sees}
         if photos:
-            require_own_photos(photos, self.split, request.split, open_split)
+            for_ids = functools.partial(_open_split, request, Tokenizer(SPECIAL_WORDS))
+            require_own_photos(photos, self.split, request.split, for_ids)
             self.split, self.labels["without_photo"] = _with_photos(self.split, list(photos))
         self._model = model = PretrainedModel(name)
         look = functools.lru_cache(_PHOTOS_KEPT)(lambda own: model.look_at(photos[own].read()))
@@ -64,7 +66,7 @@ def evaluate_pretrained(
     return Scorecard(Visdial(), split, Seen()).write(scores, model.labels, output)
 
 
-def _open_split(request: Request, tokenizer: ChatTokenizer, name: str) -> Split:
+def _open_split(request: Request, tokenizer: Tokenizer, name: str) -> Split:
     data = VisdialData(
         source_dir=request.source_dir,
         data_dir=request.data_dir,

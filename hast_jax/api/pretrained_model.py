@@ -18,7 +18,7 @@ from hast_jax.models.language.cached_text import CachedText
 from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.language.prompts import ANSWER_TOKENS, Question, answer_ids, prompt_of
 from hast_jax.models.layers.arithmetic import Arithmetic
-from hast_jax.pretrained.chat_format import ChatFormat, Ids
+from hast_jax.pretrained.chat_format import ChatFormat, Ids, as_sentence
 from hast_jax.pretrained.chat_model import DEFAULT_MODEL, ChatModel
 
 _CUT = "\N{HORIZONTAL ELLIPSIS}"
@@ -33,7 +33,8 @@ class PretrainedModel:
     def __init__(self, name: str) -> None:
         self._published = ChatModel.find(name, option="--model")
         self._arithmetic = Arithmetic.of("auto", "auto")
-        self.language_model = LanguageModel.of(ChatFormat(self._published), self._arithmetic)
+        on_host = LanguageModel.of(ChatFormat(self._published), self._arithmetic)
+        self.language_model: LanguageModel = jax.device_put(on_host)
 
     def conversation(
         self,
@@ -93,10 +94,15 @@ class FreeConversation(Conversation):
         return self._text.likelihoods([(self._prompt(question), answers)])[0]
 
     def _prompt(self, question: str) -> Ids:
-        asked = Question(question, self.caption, self.history)
+        history = [(self._spelt(asked), said) for asked, said in self.history]
+        asked = Question(self._spelt(question), self.caption, history)
         prompt = prompt_of(self._format, self._image_tokens, asked)
         self.forgotten_rounds = prompt.forgotten_rounds
         return prompt.ids
+
+    def _spelt(self, question: str) -> str:
+        """A published model reads questions as they are typed, since they may be requests."""
+        return question
 
     def _growing(self, prompt: Ids) -> Iterator[Answer]:
         """Yields the answer after each token. One that does not end in time is marked as cut."""
@@ -108,3 +114,10 @@ class FreeConversation(Conversation):
             if token in chat_format.special:
                 return
         yield Answer(text + _CUT, math.exp(score), score)
+
+
+class TunedConversation(FreeConversation):
+    """A `vlm` run's model reads questions as its training wrote them."""
+
+    def _spelt(self, question: str) -> str:
+        return as_sentence(question, "?")

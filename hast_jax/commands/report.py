@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.samples > MOST_SAMPLES:
         raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
     if bool(arguments.workdir) == bool(arguments.model):
-        raise UserError("Give --workdir for a run, or --model for a published model, but not both.")
+        raise UserError("Give either --workdir for a run, or --model for a published model.")
     request = assemble(Request, arguments)
     with open_photos(list(map(local_path, arguments.images))) as photos:
         subject = (_of_run if arguments.workdir else _of_pretrained)(arguments, request, photos)
@@ -81,15 +81,15 @@ def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> 
     split, model = trained.split(request.split, request.data).by_image_id(), trained.model
     if photos:
         require_own_photos(photos, split, request.split, trained.split)
-    counts = (
-        _FOR_CHAT if model.frozen else _FOR_WRITING if model.scorer.generative else _FOR_RANKING
-    )
-    labels, scores = (
-        request.labels | trained.choice.labels,
-        functools.partial(trained.scores, top=TOP),
-    )
+    counts = _FOR_WRITING if model.scorer.generative else _FOR_RANKING
     return _Subject(
-        trained.task, split, scores, labels, counts, trained.seen(request.data), trained
+        task=trained.task,
+        split=split,
+        scores=functools.partial(trained.scores, top=TOP),
+        labels=request.labels | trained.choice.labels,
+        counts=_FOR_CHAT if model.frozen else counts,
+        seen=trained.seen(request.data),
+        trained=trained,
     )
 
 
@@ -103,12 +103,8 @@ def _measure(
     subject: _Subject, photos: Photos, arguments: argparse.Namespace
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the figures, which are printed too, and what is only drawn."""
-    task, split, trained, (scored, tampered) = (
-        subject.task,
-        subject.split,
-        subject.trained,
-        subject.counts,
-    )
+    task, split, trained = subject.task, subject.split, subject.trained
+    scored, tampered = subject.counts
     # Those with a photo go first, since the samples are the first ones.
     order = np.argsort(~np.isin(split.image_ids, list(photos)), kind="stable")
     split = split.subset(order[: arguments.limit or scored])

@@ -10,9 +10,11 @@ from hast_jax.core.files import local_path
 from hast_jax.data.catalogue import data_folder
 from hast_jax.data.finding import FoundSplit
 from hast_jax.data.glove import read_glove
+from hast_jax.data.image_tokens import require_own_image_tokens
 from hast_jax.data.preparation import feature_bytes, training_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import training_tokenizer
+from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 from hast_jax.tfds_builders.base import working_folder
 
@@ -53,10 +55,11 @@ def _check_split(
         "rounds": int(dialogs.metadata["round_counts"][kept].sum()),
         "left_out": settings.select(dialogs).left_out,
     }
-    for name in dialogs.POOLS:
-        pool = published.encode_pool(dialogs, name) if published else dialogs.pool(name)
-        lengths = np.diff(pool.offsets)[dialogs.utterances(name, kept)]
-        report[f"cut_{name}"] = int(np.sum(lengths > settings.length_of(name)))
+    if isinstance(published, ChatTokenizer):  # It reads whole texts, so nothing is cut.
+        for file in split.files or ():
+            require_own_image_tokens(published.published, file.kind, with_weights=False)
+    else:
+        report |= _cut_counts(split, settings, published)
     if split.files:
         missing = split.missing_images
         report |= {
@@ -66,3 +69,14 @@ def _check_split(
             "missing_image_ids": missing[:LISTED_IDS].tolist(),
         }
     return report
+
+
+def _cut_counts(
+    split: FoundSplit, settings: DataSettings, published: Tokenizer | None
+) -> dict[str, int]:
+    dialogs, counts = split.dialogs, {}
+    for name in dialogs.POOLS:
+        pool = published.encode_pool(dialogs, name) if published else dialogs.pool(name)
+        lengths = np.diff(pool.offsets)[dialogs.utterances(name, split.kept)]
+        counts[f"cut_{name}"] = int(np.sum(lengths > settings.length_of(name)))
+    return counts

@@ -10,6 +10,7 @@ import numpy as np
 from hast_jax.core.console import progress
 from hast_jax.core.padding import NONE, Array
 from hast_jax.data.split import Split
+from hast_jax.errors import fitting_in_memory
 from hast_jax.models.language.cached_text import CachedText
 from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.language.prompts import answer_ids, prompt_of
@@ -27,14 +28,12 @@ class LikelihoodPredictor:
         self._model, self._split, self._withhold = model, split, withhold
 
     def scores(self, params: Params, rerank: bool = True, top: int | None = None) -> list[Any]:
-        model, images = (
-            self._model.with_merged(jax.device_get(params["adapters"])),
-            self._split.images,
-        )
+        model, images = self._model.with_merged(jax.device_get(params)), self._split.images
         tokens = images and (lambda image_id: images.image(image_id).features)
         return [likelihoods(model, self._split, tokens, self._withhold, top)]
 
 
+@fitting_in_memory("Choose a smaller model.")
 def likelihoods(
     model: LanguageModel,
     split: Split,

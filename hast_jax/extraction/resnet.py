@@ -34,7 +34,7 @@ class _Bottleneck(nn.Module):
     def __call__(self, maps: jax.Array, real: jax.Array) -> tuple[jax.Array, None]:
         width, step = self.inner_width, self.step
         inner = nn.relu(nn.Dense(width, name="narrow")(maps)) * real[..., None]
-        if self.winograd and step == 1:
+        if self.winograd:
             inner = WinogradConv(width, name="spatial")(inner)
         else:
             inner = nn.Conv(width, (3, 3), step, padding=1, name="spatial")(inner)
@@ -56,14 +56,19 @@ class ResNet(nn.Module):
         maps, stride = nn.max_pool(maps, (3, 3), (2, 2), [(1, 1)] * 2), 4
         for stage, depth in enumerate(self.depths):
             width, step = self.width << stage, 2 if stage else 1
-            first = _Bottleneck(width, step, True, self.winograd, name=f"first{stage}")
+            first = _Bottleneck(width, step, True, False, name=f"first{stage}")
             maps, _ = first(maps, inside(maps, sides, stride))
             stride *= step
             # One compiled block serves the rest of the stage.
             rest = nn.scan(_Bottleneck, {"params": 0}, in_axes=nn.broadcast, length=depth - 1)
-            blocks = rest(width, 1, False, self.winograd, name=f"rest{stage}")
+            blocks = rest(width, 1, False, _by_winograd(self, stage), name=f"rest{stage}")
             maps, _ = blocks(maps, inside(maps, sides, stride))
         return maps
+
+
+def _by_winograd(model: ResNet, stage: int) -> bool:
+    """Tells it for the blocks after a stage's first. Stage 0 has too few channels to repay it."""
+    return model.winograd and stage > 0
 
 
 def resnet_of(weights: Weights, prefix: str) -> ResNet:
@@ -91,7 +96,7 @@ def load_resnet(weights: Weights, prefix: str, model: ResNet) -> Params:
         start = f"{prefix}.layer{stage + 1}.{number}"
         names = enumerate(("narrow", "spatial", "widen"), start=1)
         params = {name: folded(start, f"conv{n}", f"bn{n}") for n, name in names}
-        if model.winograd and (number or not stage):
+        if number and _by_winograd(model, stage):
             params["spatial"]["kernel"] = transform_kernel(params["spatial"]["kernel"])
         if not number:
             params["shortcut"] = folded(start, "downsample.0", "downsample.1")

@@ -20,6 +20,7 @@ _INDEX = f"{TENSORS}.index.json"
 
 class ChatModel(Published):
     needed = CONFIG, TOKENIZER, TOKENIZER_CONFIG, PROCESSOR, TENSORS
+    alternatives = *_TEMPLATES, TENSORS, _INDEX
 
     def require_known_family(self) -> None:
         match self.config:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hast_jax.pretrained.chat_format import ChatFormat, as_sentence
 from hast_jax.pretrained.chat_model import ChatModel
+from hast_jax.pretrained.pieces import used_texts
 from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.text.words import TokenizedPool
 
@@ -28,6 +29,10 @@ class ChatTokenizer(Tokenizer):
         return cls(("", "", *chat_format.pieces), format=chat_format, published=published)
 
     def encode_pool(self, dialogs: Any, name: str) -> TokenizedPool:
-        encodings = self.format.encode_all(list(map(as_sentence, dialogs.metadata[name])))
+        encodings = self.format.encode_all(list(map(as_sentence, used_texts(dialogs, name))))
         ids = np.fromiter(itertools.chain.from_iterable(encodings), np.int32)
         return TokenizedPool(ids + self.unknown + 1, np.cumsum([0, *map(len, encodings)]))
+
+    def unknown_share(self, dialogs: Any, chosen: np.ndarray) -> float:
+        """A chat model can spell any word, so the texts need not be encoded again to tell."""
+        return 0.0

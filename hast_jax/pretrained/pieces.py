@@ -85,10 +85,13 @@ class PieceTokenizer(Tokenizer):
         return TokenizedPool(np.where(np.isin(ids, special), self.unknown, 1 + ids), offsets)
 
     def encode_pool(self, dialogs: Any, name: str) -> TokenizedPool:
-        # Preparing has left the texts that no dialog uses without words.
-        used = np.diff(dialogs.pool(name).offsets)
-        pairs = zip(dialogs.metadata[name], used, strict=True)
-        return self.encode([text if words else "" for text, words in pairs], name)
+        return self.encode(used_texts(dialogs, name), name)
+
+
+def used_texts(dialogs: Any, pool: str) -> list[str]:
+    """Blanks the texts of a pool that no dialog uses, which preparing has left without words."""
+    pairs = zip(dialogs.metadata[pool], np.diff(dialogs.pool(pool).offsets), strict=True)
+    return [text if words else "" for text, words in pairs]
 
 
 def _tidy(text: str, pool: str) -> str:

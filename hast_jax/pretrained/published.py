@@ -25,6 +25,7 @@ class Published:
     """A local folder with the files of a BERT or RoBERTa model."""
 
     needed: ClassVar[tuple[str, ...]] = FILES
+    alternatives: ClassVar[tuple[str, ...]] = ()  # A model has only some of these files.
     folder: Path
     option: str = "model.pretrained"  # Messages say that this key or flag names the model.
 
@@ -56,8 +57,12 @@ class Published:
 
     def keep_in(self, folder: Any) -> None:
         write_json(folder / CONFIG, self._without_path())
-        for path in self.files(self.file):
+        paths = self.files(self.file)
+        for path in paths:
             copy_file(path, folder / path.name)
+        # An earlier attempt's model may have left a file that would be read in place of ours.
+        for name in set(self.alternatives) - {path.name for path in paths}:
+            (folder / name).unlink(missing_ok=True)
 
     def files(self, find: Callable[[str], Path], with_weights: bool = True) -> list[Path]:
         """Returns the model's files besides its config. `find` puts one in the folder."""
@@ -102,7 +107,11 @@ class Published:
         return Weights(self.folder, self.option)
 
     @functools.cached_property
+    def weights_digest(self) -> str:
+        return self.weights().digest
+
+    @functools.cached_property
     def digest(self) -> str:
-        described = json.dumps([self._without_path(), self.weights().digest]).encode()
+        described = json.dumps([self._without_path(), self.weights_digest]).encode()
         others = (path.read_bytes() for path in self.files(self.file, with_weights=False))
         return hashlib.sha256(b"".join([described, *others])).hexdigest()[:16]

@@ -97,10 +97,8 @@ class Trainer:
     def _run_steps(self, phase: Phase, state: TrainState, done: int, log: MetricsLog) -> TrainState:
         settings, per_epoch, meter = self.settings, phase.steps_per_epoch, Meter()
         train_step = make_train_step(self.model, phase.objective, phase.optimizer)
-        rates, frozen = (
-            phase.learning_rates(),
-            self.model.frozen and parallel.replicate(self.model.frozen),
-        )
+        rates = phase.learning_rates()
+        frozen = self.model.frozen and parallel.replicate(self.model.frozen)
         loaded = fitted_batches(
             functools.partial(phase.batches, settings, self.model),
             lambda batch: train_step.lower(state, StepInputs.of(0, 0, 0, frozen), batch),

@@ -62,8 +62,9 @@ def plan_phases(settings: Settings, train: Split) -> list[Phase]:
         phase: PhaseSettings = getattr(settings, name)
         split = train.subset(train.annotated()) if name == "dense" and phase.epochs else train
         if phase.epochs and not len(split):
+            within = " within data.train_limit" * bool(settings.data.train_limit)
             raise UserError(
-                "Phase dense needs dense annotations, and no train dialog has any. Put "
+                f"Phase dense needs dense annotations, and no train dialog{within} has any. Put "
                 "visdial_1.0_train_dense_sample.json in the source folder, or start a run "
                 "with init_from and with data.train_on_val, the share of val to fine-tune on."
             )

@@ -8,12 +8,12 @@ from pathlib import Path
 from hast_jax.core.files import in_bucket, local_path
 from hast_jax.core.storage import stored_path
 from hast_jax.data.catalogue import data_folder
+from hast_jax.data.image_tokens import require_own_image_tokens
 from hast_jax.data.preparation import PreparedSplit, prepare_for_training, resolve_settings
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import CLASS_NAMES, Split, training_splits, training_tokenizer
 from hast_jax.errors import UserError, error_context
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.pretrained.chat_model import IMAGE_TOKENS, ChatModel
 from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.pretrained.hub import names_folder
 from hast_jax.recipes.assembly import published_tokenizer
@@ -58,7 +58,7 @@ def plan_run(
     tokenizer = tokenizer or training_tokenizer(prepared, settings.data)
     splits = _splits(prepared, tokenizer, settings.data, earlier)
     if isinstance(tokenizer, ChatTokenizer):
-        _require_own_image_tokens(tokenizer.published, features, settings.model.pretrained)
+        require_own_image_tokens(tokenizer.published, features)
     for name, limit in (("train", data.train_limit), ("val", data.val_limit)):
         if limit:
             splits[name] = splits[name].by_image_id().subset(slice(limit))
@@ -85,17 +85,6 @@ def plan_run(
     for name, split in splits.items():
         record.require_details(split.region_details, f"the features of {name}")
     return record, phases, splits["val"]
-
-
-def _require_own_image_tokens(published: ChatModel, features: FeatureKind, name: str) -> None:
-    """A frozen model can read no other features than those that it made itself."""
-    if features.width and not published.sees:
-        raise UserError(f"{name} sees no images. Set data.features=none.")
-    if features.width and features.backbone != f"{IMAGE_TOKENS} {published.weights().digest}":
-        raise UserError(
-            f"The features are {features}, but {name} reads only its own image tokens. Make them "
-            f"with `extract --model {name}` and name them in data.features, or set that to none."
-        )
 
 
 def _splits(

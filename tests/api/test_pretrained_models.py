@@ -254,7 +254,7 @@ def test_the_report_of_a_published_model_has_literal_figures(cli, blind, source_
     assert figures == pytest.approx((mrr(True, 0), mrr(True, 1), mrr(False, 1)))
     text = Page(tmp_path / "r.html").text
     assert "The published model, without photos" in text and data["dialogs"][0]["caption"] in text
-    assert "but not both" in cli.error("report", *flags, "--workdir", tmp_path)
+    assert "Give either" in cli.error("report", *flags, "--workdir", tmp_path)
 
 
 def test_evaluate_refuses_what_does_not_go_with_a_published_model(cli, blind, source_dir, tmp_path):

@@ -116,7 +116,7 @@ def test_the_network_is_traced_once_and_left_out_photos_are_named(
     traces = strike(Extractor, "_forward", None, None, monkeypatch.setattr)
     assert main(command(path, "--batch_size", 3)) == 0
     # One more trace, of a single photo, checks the weights' shapes.
-    assert [len(pixels) for _, _, pixels in traces] == [1, -(-3 // device_count())]
+    assert [len(pixels) for _, _, (pixels, _) in traces] == [1, -(-3 // device_count())]
     assert "3.jpg is cut off" in capsys.readouterr().err
 
 

@@ -16,12 +16,14 @@ from safetensors.numpy import load_file, save_file
 import hast_jax
 from hast_jax.core.files import read_json
 from hast_jax.main import main
-from tests.api.test_pretrained_models import spelt
+from hast_jax.pretrained.chat_model import ChatModel
+from tests.api.test_pretrained_models import edited, spelt
+from tests.command_line import result_of, start
 from tests.extraction.test_extract_backbones import random_photo
 from tests.reference.language import LiteralLanguageModel
 from tests.report.test_report import Page
-from tests.samples import as_text
-from tests.tiny_llama import DEPTH, HEAD_WIDTH, HEADS, KEY_HEADS, prompt_ids, write_llama
+from tests.samples import as_text, write_json
+from tests.tiny_llama import DEPTH, HEAD_WIDTH, HEADS, KEY_HEADS, TEMPLATE, prompt_ids, write_llama
 
 PHOTOS = range(14)
 COLOURS = ["red", "blue", "green", "pink", "white", "tan", "yellow"]
@@ -164,11 +166,20 @@ def test_an_export_chats_as_the_model_with_its_adapters_added(
     folder = with_adapters(model_dir, model.run.params["adapters"], tmp_path / "m")
     literal, prompt = LiteralLanguageModel(folder, photo_of(3)), prompt_ids(["Colour?"], sees=True)
     expected = [literal.likelihood(prompt, own) for own in (b"Red.", b"Pink.")]
-    scores = model.conversation(photo_of(3)).scores("Colour?", ["red", "pink"])
+    scores = model.conversation(photo_of(3)).scores("colour", ["red", "pink"])
     np.testing.assert_allclose(scores, expected, rtol=5e-3, atol=5e-3)  # Tokens are 16-bit.
     monkeypatch.setattr("sys.stdin", io.StringIO("Colour?\n"))
     said = cli.output("chat", "--workdir", export, "--image", album / "3.png")
     assert said == f"Q1: Colour?\n  {spelt(literal.greedy(prompt, 256))}\n"
+
+
+def test_two_devices_in_wide_steps_train_and_rank_as_one_does(cli, album, model_dir, tmp_path):
+    recipe = "data.val_limit=3", "model.precision=float32", "batch_size=3"
+    wide = training(tmp_path / "two", album, model_dir, *recipe, "model.step_shape=wide")
+    two = result_of(start(*wide, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2"))
+    assert two == cli.result(*training(tmp_path / "one", album, model_dir, *recipe))
+    talks = (hast_jax.load(tmp_path / own).conversation(image_id=1) for own in ("one", "two"))
+    np.testing.assert_allclose(*(talk.scores("Colour?", COLOURS) for talk in talks), rtol=1e-4)
 
 
 def test_the_report_of_a_run_has_its_scores(cli, run, tmp_path):
@@ -188,11 +199,24 @@ def test_a_run_resumes_to_the_same_weights(cli, album, model_dir, tmp_path):
     assert all(own["up"].any() for own in whole.run.params["adapters"].values())
 
 
+def test_an_earlier_attempts_model_leaves_nothing_to_misread(model_dir, tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    (kept / "chat_template.jinja").write_text("of another model")
+    folder = shutil.copytree(model_dir, tmp_path / "model")
+    edited(folder, "tokenizer_config.json", chat_template=None)
+    write_json(folder / "chat_template.json", {"chat_template": TEMPLATE})
+    published = ChatModel.find(str(folder))
+    published.keep_in(kept)
+    assert ChatModel.kept_in(kept, published.digest).template() == TEMPLATE
+
+
 def test_what_does_not_suit_the_recipe_is_refused(cli, run, album, source_dir, model_dir, tmp_path):
     def refusal(*overrides, source=album, model=model_dir):
         return cli.error(*training(tmp_path / "run", source, model, *overrides))
 
     assert "Make them with `extract --model" in refusal(source=source_dir)
+    preparing = flags(f"data.source_dir={source_dir}", f"model.pretrained={model_dir}")
+    assert "its own image tokens" in cli.error("prepare", "--config", "vlm", *preparing)
     assert "Set data.features=none" in refusal(model=write_llama(tmp_path / "blind"))
     other = write_llama(tmp_path / "other", sees=True, width=64)
     tensors = load_file(other / "model.safetensors")

@@ -62,6 +62,11 @@ class Row:
         return Nodes(ids, positions, forks, ancestors)
 
 
+def nodes_of(rows: Sequence[Row], width: int) -> Nodes:
+    """Returns the nodes of several rows, with a leading axis of rows."""
+    return Nodes._make(map(np.stack, zip(*(row.nodes(width) for row in rows), strict=True)))
+
+
 def row_width(trees: Sequence[Tree], step: int) -> int:
     """Returns `step`, or the multiple of it that holds the longest answer."""
     longest = max(len(tree.stem) + len(answer) - 1 for tree in trees for answer in tree.answers)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.core.padding import Array, pad_rows
-from hast_jax.models.language.answer_trees import Nodes, Row, Tree, row_width, rows_of
+from hast_jax.models.language.answer_trees import Nodes, Row, Tree, nodes_of, row_width, rows_of
 from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.layers.arithmetic import exact_einsum
 from hast_jax.models.transformer.layers import Projections
@@ -17,7 +17,7 @@ from hast_jax.pretrained.chat_format import Ids
 
 # A prompt is read in steps of so many tokens, and an answer in steps of one.
 _TURN_STEP, _DIALOG_STEP = 48, 128
-_SLOT_STEP = 192
+_SLOT_STEP, _SEEN_STEP = 192, 64  # The cache, and the part that options see, grow by so many.
 # Attention within a row grows with the square of its width, and products want many rows.
 _ROW_STEP = 128
 _ROWS_AT_ONCE = {False: 4, True: 16}  # in narrow steps and in wide ones
@@ -75,11 +75,13 @@ class CachedText:
     def _read_rows(self, rows: Sequence[Row], width: int) -> tuple[jax.Array, jax.Array]:
         """Narrow steps skip the rows that hold nothing, and the slots that no node sees."""
         assert self._past is not None
-        blank = [Row()] * (_ROWS_AT_ONCE[True] - len(rows)) * self._wide
-        by_row = (row.nodes(width) for row in (*rows, *blank))
-        nodes = Nodes._make(map(np.stack, zip(*by_row, strict=True)))
-        slots = self._past.keys.shape[-1] if self._wide else int(nodes.forks.max()) | 63
-        return _predict(self._model, _first_slots(self._past, slots + 1), nodes)
+        if self._wide:
+            blank = [Row()] * (_ROWS_AT_ONCE[True] - len(rows))
+            return _predict(self._model, self._past, nodes_of([*rows, *blank], width))
+        nodes = nodes_of(rows, width)
+        slots = _SEEN_STEP * (1 + int(nodes.forks.max()) // _SEEN_STEP)
+        seen = Projections(None, self._past.keys[..., :slots], self._past.values[..., :slots, :])
+        return _predict(self._model, seen, nodes)
 
     def _read(self, ids: Ids, slots: int, step: int) -> jax.Array:
         """Makes the cache hold `ids`, and returns the log-probabilities of the token after them."""
@@ -122,10 +124,6 @@ def _written(past: Projections, new: Projections, start: jax.Array | int) -> Pro
     keys = jax.lax.dynamic_update_slice_in_dim(past.keys, new.keys, start, axis=-1)
     values = jax.lax.dynamic_update_slice_in_dim(past.values, new.values, start, axis=-2)
     return Projections(None, keys, values)
-
-
-def _first_slots(past: Projections, count: int) -> Projections:
-    return Projections(None, past.keys[..., :count], past.values[..., :count, :])
 
 
 def _mask(past: Projections, forks: Array, among: Array) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hast_jax.core.padding import NONE, Array, pad_rows
 from hast_jax.data.batch import Sentences
-from hast_jax.models.language.answer_trees import Row, Tree
+from hast_jax.models.language.answer_trees import Row, Tree, nodes_of
 from hast_jax.pretrained.chat_format import Ids
 
 Exchanges = Mapping[int, tuple[Ids, Ids]]  # It gives each round's prompt and its true answer.
@@ -60,9 +60,6 @@ def pack_chats(
             answered[number, t] = row.add(t, Tree(0, prompt, [answer]), answer)
             pairs = zip(row.predictors[t, answer], answer, strict=True)
             table += [(number, slot, t, token) for slot, token in pairs]
-    width = max(1, *map(len, rows))
-    ids, positions, _, ancestors = map(
-        np.stack, zip(*(row.nodes(width) for row in rows), strict=True)
-    )
+    ids, positions, _, ancestors = nodes_of(rows, max(1, *map(len, rows)))
     tokens = AnswerTokens(np.array(table, np.int32).reshape(-1, 4), answered)
     return ChatRows(ids, positions, ancestors), tokens

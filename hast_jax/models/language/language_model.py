@@ -11,7 +11,7 @@ from hast_jax.core.padding import Array
 from hast_jax.models.layers.arithmetic import Arithmetic, exact_einsum
 from hast_jax.models.transformer.layers import Projections
 from hast_jax.models.transformer.llama import Llama, load_llama
-from hast_jax.models.transformer.lora import merged
+from hast_jax.models.transformer.lora import ADAPTERS, merged
 from hast_jax.pretrained.chat_format import ChatFormat
 from hast_jax.pretrained.weights import Params
 
@@ -22,11 +22,12 @@ class LanguageModel(flax.struct.PyTreeNode):
     format: ChatFormat = flax.struct.field(pytree_node=False)
     network: Llama = flax.struct.field(pytree_node=False)
     params: Params
-    embeddings: jax.Array  # [V, width]
-    output: jax.Array  # [V, width] in float32
+    embeddings: Array  # [V, width]
+    output: Array  # [V, width] in float32
 
     @classmethod
     def of(cls, chat_format: ChatFormat, arithmetic: Arithmetic) -> LanguageModel:
+        """Leaves the weights on the host, since training and ranking each place their own copy."""
         published = chat_format.published
         with published.consistent():
             weights, prefix = published.weights(), published.text_prefix
@@ -38,8 +39,7 @@ class LanguageModel(flax.struct.PyTreeNode):
         shape = max(len(embeddings), len(chat_format.pieces)), network.architecture.width
         if not embeddings.shape == output.shape == shape:
             raise weights.unsuitable("its tables of words do not fit its layers and its tokenizer")
-        arrays = jax.device_put((params, embeddings, output.astype(np.float32)))
-        return cls(chat_format, network, *arrays)
+        return cls(chat_format, network, params, embeddings, output.astype(np.float32))
 
     def read(self, vectors: Array, *layout: Any) -> tuple[jax.Array, Projections]:
         """Calls `Llama` on embeddings of any precision."""
@@ -51,11 +51,12 @@ class LanguageModel(flax.struct.PyTreeNode):
 
     def with_adapters(self, adapters: Params) -> LanguageModel:
         """Sets LoRA's adapters beside the weights, so that a gradient reaches only the adapters."""
-        return self._with_layers({**self.params["transformer"]["layers"], "adapters": adapters})
+        return self._with_layers({**self.params["transformer"]["layers"], ADAPTERS: adapters})
 
-    def with_merged(self, adapters: Params) -> LanguageModel:
-        """Adds LoRA's adapters to the weights, so that they cost nothing when the model is used."""
-        return self._with_layers(merged(self.params["transformer"]["layers"], adapters))
+    def with_merged(self, run_params: Params) -> LanguageModel:
+        """Returns the model on a device, with a run's adapters added to its weights."""
+        layers = merged(self.params["transformer"]["layers"], run_params[ADAPTERS])
+        return jax.device_put(self._with_layers(layers))
 
     def _with_layers(self, layers: Params) -> LanguageModel:
         return self.replace(params={**self.params, "transformer": {"layers": layers}})

@@ -16,7 +16,7 @@ from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.part import Scorer
 from hast_jax.models.text.base import TextEncoder
 from hast_jax.models.transformer.llama import Llama
-from hast_jax.models.transformer.lora import new_adapters
+from hast_jax.models.transformer.lora import ADAPTERS, new_adapters
 from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.pretrained.weights import Params
 
@@ -25,7 +25,7 @@ from hast_jax.pretrained.weights import Params
 class ChatText(TextEncoder):
     """Its weights are the adapters alone, so no checkpoint or gradient holds the published ones."""
 
-    weights_name: ClassVar[str] = "adapters"
+    weights_name: ClassVar[str] = ADAPTERS
     needs_pretrained: ClassVar[bool] = True
     needs_chat_model: ClassVar[bool] = True
     tokenizer: ChatTokenizer

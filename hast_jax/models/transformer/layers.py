@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from hast_jax.core.padding import Array
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
-from hast_jax.models.transformer.lora import adapter_term
+from hast_jax.models.transformer.lora import ADAPTERS, adapter_term
 from hast_jax.models.transformer.rotary import Rotation
 
 _UNSEEN = -1e9
@@ -70,7 +70,7 @@ class Layer(nn.Module):
     ) -> tuple[jax.Array, Projections]:
         sizes = self.architecture
         drop = nn.Dropout(self.dropout, deterministic=False)
-        adapters: Any = self.get_variable("params", "adapters", {})  # Only LoRA has any.
+        adapters: Any = self.get_variable("params", ADAPTERS, {})  # Only LoRA has any.
 
         def dense(name: str, width: int, rows: jax.Array) -> jax.Array:
             product = self.arithmetic.dense(width, use_bias=sizes.biases, name=name)(rows)

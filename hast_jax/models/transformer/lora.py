@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from hast_jax.models.layers.arithmetic import Arithmetic, exact_matmul
 from hast_jax.pretrained.weights import Params
 
+ADAPTERS = "adapters"  # Their weights have this name, in a run and beside a layer's own.
+
 
 def new_adapters(key: jax.Array, layers: Params, rank: int) -> Params:
     """`layers` gives the shapes. The adapters start as no change to the model."""

@@ -14,6 +14,9 @@ from hast_jax.tfds_builders.visdial_files import Dialog
 def dialog_probes(
     split: Split, dialog: Dialog, scores: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Probe]:
+    # No probe reports NDCG, for which a chat model would have to rank all options of a round.
+    dialog = dialog._replace(dense_rounds=dialog.dense_rounds[:0], relevances=dialog.relevances[:0])
+
     def probe(kind: str, rounds: np.ndarray, first_scored: int, answers: np.ndarray) -> Probe:
         options, targets = dialog.options[rounds], dialog.targets[rounds]
         options[:first_scored] = targets[:first_scored] = NONE
