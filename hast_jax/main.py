@@ -14,7 +14,7 @@ from hast_jax.core.bucket_errors import reaching_buckets
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory, fitting_weights
 
 WITHOUT_JAX = ("score", "compare")
-WITHOUT_DEVICES = (*WITHOUT_JAX, "prepare")
+WITHOUT_DEVICES = (*WITHOUT_JAX, "prepare", "table")
 _LESS_MEMORY = {
     "train": "Lower model.hidden_size or batch_size, or raise accumulation_steps.",
     "extract": "Lower --batch_size.",

@@ -74,12 +74,17 @@ def evaluate(
         first, split, RESULT_FILES, name, asked, f"first_{limit}" if limit else ""
     )
 
-    scores = []
+    scorings = []
     for member, own in zip(members, splits, strict=True):
         say(f"Evaluating {member.path}, with {member.choice}.")
         own.mention_unknown_words(request.split)
-        scores.append(member.scores(own, request.withhold, eval_batch_size))
-    totals = combined(scores, standardize=combine == "standardize")
+        scorings.append(member.scoring(own, request.withhold, eval_batch_size))
+
+    def score(variants: Sequence[Split]) -> list[np.ndarray]:
+        scores = [scoring(own) for scoring, own in zip(scorings, variants, strict=True)]
+        return combined(scores, standardize=combine == "standardize")
+
+    totals = first.task.own_history_scores(splits, score) if request.own_history else score(splits)
     seen = Seen.union(member.seen(request.data) for member in members)
     return Scorecard(first.task, split, seen).write(totals, request.labels | labels, output)
 

@@ -14,6 +14,7 @@ from hast_jax.data.loader import Loader
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.evaluation.split_scorer import SplitScorer
 from hast_jax.models.network import Params
 from hast_jax.objectives.forward import StepKeys
 from hast_jax.objectives.terms import round_losses
@@ -67,7 +68,7 @@ class Experiment:
         return scorecard.fill(predictor.scores(params, self.phase.reranks, top=0))[0]
 
     @functools.cached_property
-    def _validation(self) -> tuple[Any, Scorecard]:
+    def _validation(self) -> tuple[SplitScorer, Scorecard]:
         seen = self._record.seen._replace(val_dialogs=Seen().val_dialogs)
         predictor = predictor_of(self.model, self.val, self.settings.eval_batch_size)
         return predictor, Scorecard(self.settings.task, self.val, seen)

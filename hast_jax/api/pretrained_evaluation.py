@@ -58,12 +58,17 @@ class PretrainedOnSplit:
 def evaluate_pretrained(
     name: str, request: Request, images: Sequence[str], limit: int | None
 ) -> dict[str, Any]:
-    output = request.named_output(RESULT_FILES)
+    output, task = request.named_output(RESULT_FILES), Visdial()
     with open_photos(list(map(local_path, images))) as photos:
         model = PretrainedOnSplit(name, request, photos)
         split = model.split.subset(slice(limit))
-        scores = model.scores(split, top=None if output else 0)
-    return Scorecard(Visdial(), split, Seen()).write(scores, model.labels, output)
+
+        def score(splits: Sequence[Split]) -> list[np.ndarray]:
+            # Pruning always keeps a round's first choice, which its own history needs.
+            return model.scores(splits[0], top=None if output else 0)
+
+        scores = task.own_history_scores([split], score) if request.own_history else score([split])
+    return Scorecard(task, split, Seen()).write(scores, model.labels, output)
 
 
 def _open_split(request: Request, tokenizer: Tokenizer, name: str) -> Split:

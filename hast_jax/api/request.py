@@ -21,6 +21,7 @@ class Request:
 
     split: str = one_of("val", "train", "test")
     withhold: str = one_of("", "history", "answers", "image", "class_names")
+    history: str = one_of("true", "own")
     phase: str = ""
     checkpoint: str = one_of("best", "latest")
     output: str = ""
@@ -33,7 +34,16 @@ class Request:
     def of(cls, options: Mapping[str, Any]) -> Request:
         for name in options.keys() - keys_of(cls).keys():
             raise UserError(f"There is no option {name}. docs/api.md lists the options.")
-        return narrow(cls, {name: value for name, value in options.items() if value is not None})
+        request = narrow(cls, {name: own for name, own in options.items() if own is not None})
+        if request.own_history and request.withhold in ("history", "answers"):
+            raise UserError(
+                f"--withhold {request.withhold} leaves --history no answers to replace."
+            )
+        return request
+
+    @property
+    def own_history(self) -> bool:
+        return self.history == "own"
 
     @property
     def data(self) -> DataChoice:
@@ -41,7 +51,8 @@ class Request:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {"split": self.split} | ({"withheld": self.withhold} if self.withhold else {})
+        changes = {"withheld": self.withhold, "history": "own" * self.own_history}
+        return {"split": self.split} | {name: own for name, own in changes.items() if own}
 
     def load(self, workdir: str | os.PathLike[str]) -> TrainedRun:
         trained = TrainedRun.load(workdir, self.phase, self.checkpoint)
@@ -70,6 +81,7 @@ class Request:
             self.phase,
             "latest" * (self.checkpoint == "latest"),
             self.withhold and f"without_{self.withhold}",
+            "own_history" * self.own_history,
             *more,
         ]
         folder = trained.path / "evaluation" / "_".join(filter(None, parts))

@@ -46,6 +46,7 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
         _generate,
         _score,
         _compare,
+        _table,
         _chat,
         _report,
         _export,
@@ -100,6 +101,7 @@ def _evaluate(add: Add) -> None:
     add("--model", default="", metavar="NAME", help="or a published Idefics3 or Llama model")
     add("--images", action="append", default=[], help="a folder or zip of photos for --model")
     add("--limit", type=_positive, help="only the first LIMIT dialogs, in order of image id")
+    add("--history", choices=("true", "own"), default="true", help="own: its earlier first choices")
     _run_on_split(add)
     add(
         "--combine",
@@ -129,6 +131,13 @@ def _compare(add: Add) -> None:
     """how much system B differs from system A, with confidence intervals"""
     _labels(add)
     add("--ranks", required=True, action="append", nargs="+", help="A's files; then again, B's")
+
+
+def _table(add: Add) -> None:
+    """the scores of many runs, with their mean and deviation over seeds"""
+    add("runs", nargs="+", metavar="RUN", help="run folders; those of one config make a row")
+    add("--evaluation", default="val", metavar="NAME", help="a folder in each RUN/evaluation")
+    add("--format", choices=("json", "markdown", "csv", "latex"), default="json")
 
 
 def _chat(add: Add) -> None:

@@ -20,6 +20,7 @@ from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.own_photos import require_own_photos
 from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.evaluation.split_scorer import Scoring
 from hast_jax.extraction.photos import PhotoFile, open_photos
 from hast_jax.report import breakdown, page, sensitivity
 from hast_jax.report.samples import TOP, samples
@@ -40,7 +41,7 @@ class _Subject(NamedTuple):
 
     task: Task
     split: Split
-    scores: Callable[[Split], list[np.ndarray]]
+    scoring: Callable[[Split], Scoring]  # The result scores that split and variants of it.
     labels: dict[str, Any]
     counts: tuple[int, int]
     seen: Seen
@@ -85,7 +86,7 @@ def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> 
     return _Subject(
         task=trained.task,
         split=split,
-        scores=functools.partial(trained.scores, top=TOP),
+        scoring=functools.partial(trained.scoring, top=TOP),
         labels=request.labels | trained.choice.labels,
         counts=_FOR_CHAT if model.frozen else counts,
         seen=trained.seen(request.data),
@@ -96,7 +97,7 @@ def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> 
 def _of_pretrained(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:
     model = PretrainedOnSplit(arguments.model, request, photos)
     scores = functools.partial(model.scores, top=TOP)
-    return _Subject(Visdial(), model.split, scores, model.labels, _FOR_CHAT, Seen(), None)
+    return _Subject(Visdial(), model.split, lambda _: scores, model.labels, _FOR_CHAT, Seen(), None)
 
 
 def _measure(
@@ -110,8 +111,13 @@ def _measure(
     split = split.subset(order[: arguments.limit or scored])
     tampered = min(max(arguments.tampered or tampered, arguments.samples), len(split))
 
-    stages, dialogs = subject.scores(split), [split.dialog(index) for index in range(len(split))]
-    outcomes = sensitivity.run_probes(task, split, stages[-1][:tampered], subject.scores)
+    scoring, dialogs = subject.scoring(split), [split.dialog(index) for index in range(len(split))]
+    stages = scoring(split)
+    true = stages[-1][:tampered]
+    # Most probes are shorter than the dialogs, so they get batches of their own shapes.
+    outcomes = sensitivity.run_probes(task, split, true, lambda own: subject.scoring(own)(own))
+    if task.gives_answers:
+        outcomes += sensitivity.own_history_outcomes(task, split, true, scoring)
     figures = {
         "metrics": Scorecard(task, split, subject.seen).fill(stages)[0],
         "by": breakdown.breakdowns(

@@ -1,5 +1,6 @@
 """Batches for this host's devices, made ahead of the step that needs them."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -40,13 +41,7 @@ class Loader:
         self._batch_size = min(batch_size, len(split))
         self.share = -(-self._batch_size // (parts * hosts.count()))
         self._own_parts = range(hosts.index() * parts, (hosts.index() + 1) * parts)
-        # A batch's shapes follow from the greatest of its dialogs' lengths, in rounds or tokens.
-        if layout.trunk:
-            self._lengths = padded_lengths(split, layout.trunk, layout.withhold)
-        elif layout.chat_format:
-            self._lengths = chat_lengths(split)
-        else:
-            self._lengths = padded_rounds(split.lengths, self._batch_size)
+        self._lengths = self._lengths_of(split)
         if layout.answers:
             layout.packer.expect_answers(split.answers)
         self._classes: dict[int, SizeClasses[list[Any]]] = {}
@@ -54,6 +49,21 @@ class Loader:
     @property
     def steps_per_epoch(self) -> int:
         return -(-len(self._split) // self._batch_size)
+
+    def for_variants(self, split: Split) -> Loader:
+        """Returns a loader of edited dialogs. It keeps to this one's shapes where they suffice."""
+        loader, own, known = copy.copy(self), self._lengths_of(split), np.unique(self._lengths)
+        fitting = known[np.searchsorted(known, own).clip(max=len(known) - 1)]
+        loader._split, loader._lengths = split, np.maximum(fitting, own)
+        return loader
+
+    def _lengths_of(self, split: Split) -> np.ndarray:
+        """The greatest of its dialogs' lengths, in rounds or tokens, gives a batch's shapes."""
+        if trunk := self._layout.trunk:
+            return padded_lengths(split, trunk, self._layout.withhold)
+        if self._layout.chat_format:
+            return chat_lengths(split)
+        return padded_rounds(split.lengths, self._batch_size)
 
     def batch(self, indices: Indices) -> Batch:
         """Returns this host's share of the dialogs `indices`, which fill the parts in order."""

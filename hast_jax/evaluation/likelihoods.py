@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ from hast_jax.core.console import progress
 from hast_jax.core.padding import NONE, Array
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
+from hast_jax.evaluation.split_scorer import Scoring, SplitScorer
 from hast_jax.models.language.cached_text import CachedText
 from hast_jax.models.language.language_model import LanguageModel
 from hast_jax.models.language.prompts import answer_ids, prompt_of
@@ -21,16 +21,16 @@ from hast_jax.tasks.visdial.chats import questions_of
 type ImageTokens = Callable[[int], Array]  # It takes an image's id.
 
 
-class LikelihoodPredictor:
-    """Stands in for `Predictor` where the model is a run's adapters on a published one."""
+class LikelihoodPredictor(SplitScorer):
+    """Serves a `vlm` run, whose weights are adapters on the published `model`."""
 
     def __init__(self, model: LanguageModel, split: Split, withhold: str = "") -> None:
-        self._model, self._split, self._withhold = model, split, withhold
+        self._model, self.split, self._withhold = model, split, withhold
 
-    def scores(self, params: Params, rerank: bool = True, top: int | None = None) -> list[Any]:
-        model, images = self._model.with_merged(jax.device_get(params)), self._split.images
+    def scoring(self, params: Params, rerank: bool = True, top: int | None = None) -> Scoring:
+        model, images = self._model.with_merged(jax.device_get(params)), self.split.images
         tokens = images and (lambda image_id: images.image(image_id).features)
-        return [likelihoods(model, self._split, tokens, self._withhold, top)]
+        return lambda split: [likelihoods(model, split, tokens, self._withhold, top)]
 
 
 @fitting_in_memory("Choose a smaller model.")

@@ -17,11 +17,13 @@ from hast_jax.data.size_classes import largest
 from hast_jax.data.split import Split
 from hast_jax.errors import fitting_in_memory
 from hast_jax.evaluation.likelihoods import LikelihoodPredictor
+from hast_jax.evaluation.split_scorer import Scoring, SplitScorer
 from hast_jax.models.network import Network, Params
 
 # What one device takes at a time. They bound memory for any pool and any `eval_batch_size`.
 ANSWERS_PER_BLOCK = 4096
 GENERATIVE_DIALOGS = 16
+_LESS_MEMORY = "Lower eval_batch_size, which `evaluate` takes as --eval_batch_size."
 
 
 class AnswerEncoder:
@@ -56,12 +58,12 @@ class AnswerEncoder:
         return np.concatenate(blocks).reshape(-1, blocks[0].shape[-1])[: self._count]
 
 
-class Predictor:
+class Predictor(SplitScorer):
     """Encodes each answer of the split once. Keep it to evaluate again without compiling."""
 
     def __init__(self, model: Network, split: Split, batch_size: int, withhold: str = "") -> None:
         devices, self._answers = parallel.device_count(), None
-        self._shape = len(split), split.scored_rounds, split.candidates
+        self.split = split
         if model.scorer.generative:
             batch_size = min(batch_size, hosts.count() * devices * GENERATIVE_DIALOGS)
         if model.encodes_answers:
@@ -82,22 +84,22 @@ class Predictor:
 
         self._scorer = scorer
 
-    @fitting_in_memory("Lower eval_batch_size, which `evaluate` takes as --eval_batch_size.")
-    def scores(
-        self, params: Params, rerank: bool = True, top: int | None = None
-    ) -> list[np.ndarray]:
-        """Returns one array of scores [dialogs, T, N] for each ranking stage, on every host.
-
-        A caller that needs only the metrics and the `top` best options of each round says so. That
-        saves these models nothing, but a `LikelihoodPredictor` most of its work.
-        """
+    @fitting_in_memory(_LESS_MEMORY)
+    def scoring(self, params: Params, rerank: bool = True, top: int | None = None) -> Scoring:
         params = parallel.replicate(params)
         vectors = self._answers and parallel.replicate(self._answers.vectors(params))
-        batches = progress(self._loader.in_order(), "evaluating", self._loader.steps_per_epoch)
+        return functools.partial(
+            self._scores, functools.partial(self._scorer(rerank), (params, vectors))
+        )
+
+    @fitting_in_memory(_LESS_MEMORY)
+    def _scores(self, score: Callable[[Batch], Any], split: Split) -> list[np.ndarray]:
+        loader = self._loader if split is self.split else self._loader.for_variants(split)
+        shape = len(split), self.split.scored_rounds, split.candidates
         results: list[np.ndarray] = []
-        for indices, batch in batches:
-            stages = hosts.gather(self._scorer(rerank)((params, vectors), batch))
-            results = results or [np.full(self._shape, -np.inf, np.float32) for _ in stages]
+        for indices, batch in progress(loader.in_order(), "evaluating", loader.steps_per_epoch):
+            stages = hosts.gather(score(batch))
+            results = results or [np.full(shape, -np.inf, np.float32) for _ in stages]
             for result, scores in zip(results, stages, strict=True):
                 result[indices, : scores.shape[2]] = np.concatenate(scores)[: len(indices)]
             if np.isnan(stages).any():
@@ -105,9 +107,7 @@ class Predictor:
         return results
 
 
-def predictor_of(
-    model: Network, split: Split, batch_size: int, withhold: str = ""
-) -> Predictor | LikelihoodPredictor:
+def predictor_of(model: Network, split: Split, batch_size: int, withhold: str = "") -> SplitScorer:
     if model.frozen:
         return LikelihoodPredictor(model.frozen, split, withhold)
     return Predictor(model, split, batch_size, withhold)

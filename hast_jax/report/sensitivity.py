@@ -1,6 +1,6 @@
 """How far a model's scores fall when its history is changed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ from hast_jax.core.ranking import rank_of
 from hast_jax.core.tallies import Tally
 from hast_jax.data.split import Split
 from hast_jax.evaluation.comparison import compare
+from hast_jax.evaluation.split_scorer import Scoring
 from hast_jax.tasks.probes import KINDS, Probe
 from hast_jax.tasks.task import Task
 
@@ -47,7 +48,7 @@ def run_probes(
     task: Task,
     split: Split,
     scores: np.ndarray,
-    predict: Callable[[Split], list[np.ndarray]],
+    predict: Scoring,
     kinds: Collection[str] = tuple(KINDS),
 ) -> list[Outcome]:
     """Probes the split's first dialogs, as many as have `scores` [dialogs, T, N]."""
@@ -68,6 +69,21 @@ def run_probes(
         Outcome(i, probe, [s[n] for s in stages], before[i][probe.original], after[n][probe.scored])
         for n, (i, probe) in enumerate(pairs)
     ]
+
+
+def own_history_outcomes(
+    task: Task, split: Split, scores: np.ndarray, scoring: Scoring
+) -> list[Outcome]:
+    """Sets the model's own history against the true one, for the dialogs that have `scores`."""
+    split = split.subset(slice(len(scores)))
+    stages = task.own_history_scores([split], lambda splits: scoring(splits[0]))
+    dialogs, outcomes = [split.dialog(index) for index in range(len(split))], []
+    ranks = zip(true_ranks(dialogs, scores), true_ranks(dialogs, stages[-1]), strict=True)
+    for index, (true, own) in enumerate(ranks):
+        if len(later := np.arange(1, len(true))):
+            probe = Probe("own", dialogs[index], later, later)
+            outcomes.append(Outcome(index, probe, [s[index] for s in stages], true[1:], own[1:]))
+    return outcomes
 
 
 def probe_tallies(task: Task, outcomes: Sequence[Outcome], kind: str) -> tuple[Tally, Tally]:

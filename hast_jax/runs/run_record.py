@@ -67,7 +67,7 @@ class RunRecord:
     def require_same_settings(self, settings: Settings, trained: Collection[str]) -> None:
         """Refuses changed settings, but not those of a phase that is not among the `trained`."""
         waiting = tuple(f"{phase}." for phase in PHASES if phase not in trained)
-        before, now = _fixed_values(self.settings), _fixed_values(settings)
+        before, now = fixed_values(self.settings), fixed_values(settings)
         changes = [
             f"{key} was {before[key]!r} and is now {now[key]!r}"
             for key in before
@@ -98,7 +98,7 @@ class RunRecord:
                 )
 
 
-def _fixed_values(settings: Settings) -> dict[str, Any]:
+def fixed_values(settings: Settings) -> dict[str, Any]:
     values = flatten(dataclasses.asdict(settings))
     values["data.features"] = "files" if settings.data.has_features else "none"
     for key in (

@@ -15,6 +15,7 @@ from hast_jax.data.split import CLASS_NAMES, Split, training_splits
 from hast_jax.errors import MissingFileError, UserError, error_context
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import predictor_of
+from hast_jax.evaluation.split_scorer import Scoring
 from hast_jax.models.network import Network, Params
 from hast_jax.recipes.assembly import build_model
 from hast_jax.runs.exports import read_weights
@@ -78,17 +79,21 @@ class TrainedRun:
         seen = self.record.whole_seen(data.data_dir)
         return seen if self.choice.val else seen._replace(val_dialogs=Seen().val_dialogs)
 
-    def scores(
+    def scores(self, split: Split, withhold: str = "", top: int | None = None) -> list[np.ndarray]:
+        """Returns one array of scores for each ranking stage in use."""
+        return self.scoring(split, withhold, top=top)(split)
+
+    def scoring(
         self,
         split: Split,
         withhold: str = "",
         batch_size: int | None = None,
         top: int | None = None,
-    ) -> list[np.ndarray]:
-        """Returns one array of scores for each ranking stage in use. `Predictor` explains `top`."""
+    ) -> Scoring:
+        """Returns what `SplitScorer.scoring` does, for the run's weights."""
         batch_size = batch_size or self.record.settings.eval_batch_size
         predictor = predictor_of(self.model, split, batch_size, withhold)
-        return predictor.scores(self.params, self.reranks, top)
+        return predictor.scoring(self.params, self.reranks, top)
 
     def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
         """Refuses data that would give a wrong score."""

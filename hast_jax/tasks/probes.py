@@ -11,6 +11,7 @@ KINDS = {
     "answers_withheld": "Its answers withheld",
     "shuffled": "Its rounds shuffled",
     "tampered": "One answer tampered",
+    "own": "The model's own answers",
 }
 
 

@@ -1,6 +1,6 @@
 """What the rest of the library asks of a task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from hast_jax.core.tallies import Tally
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import Split
+from hast_jax.errors import UserError
 from hast_jax.models.encoders.base import DialogEncoder
 from hast_jax.models.network import Network
 from hast_jax.models.part import Scorer
@@ -24,6 +25,7 @@ class Task:
     scorers: ClassVar[dict[str, type[Scorer]]]
     metric: str  # It names the task's main metric.
     why_no_chat = ""
+    gives_answers = False  # Then the model's own answers can stand in a history.
     question_types: ClassVar[dict[str, str]]  # The first pattern that matches gives the type.
     wording: ClassVar[dict[str, str]]  # The report takes these phrases.
 
@@ -61,6 +63,14 @@ class Task:
     ) -> Iterator[Probe]:
         """Yields the dialog with changed histories. `scores` [T, N] are from the true one."""
         raise NotImplementedError
+
+    def own_history_scores(
+        self, splits: Sequence[Split], score: Callable[[Sequence[Split]], list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """Returns the scores after each stage, had the model given the earlier answers itself."""
+        raise UserError(
+            "--history own is for models that answer questions, which this one does not."
+        )
 
     def shown_round(self, split: Split, dialog: Any, t: int) -> tuple[int, list[str]]:
         """Returns how many answers the model knows in round t, and the texts of its options."""

@@ -15,9 +15,8 @@ from hast_jax.core.keys import flatten
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches
 from hast_jax.errors import StoppedError, UserError, fitting_in_memory
-from hast_jax.evaluation.likelihoods import LikelihoodPredictor
-from hast_jax.evaluation.predictor import Predictor
 from hast_jax.evaluation.scorecard import Scorecard
+from hast_jax.evaluation.split_scorer import SplitScorer
 from hast_jax.models.network import Network, Params
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.checkpoints import TrainState
@@ -40,7 +39,7 @@ _LESS_MEMORY = "Raise accumulation_steps, which takes a batch in parts, or lower
 class Trainer:
     settings: Settings
     model: Network
-    validator: Predictor | LikelihoodPredictor
+    validator: SplitScorer
     scorecard: Scorecard
     run: RunFolder
     interruption: Interruption = dataclasses.field(default_factory=Interruption)

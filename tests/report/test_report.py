@@ -79,7 +79,7 @@ def test_a_blind_model_has_no_sensitivity_and_text_stays_text(cli, sample, sourc
     result = report(cli, tmp_path / "run", "--source_dir", source_copy, "--images", source_copy)
     assert [(r["difference"], r["interval"]) for r in result["sensitivity"].values()] == [
         (0, [0, 0])
-    ] * 4
+    ] * 5
     page = Page(tmp_path / "run" / "r.html")
     assert ATTACK in page.text and " <b>" in page.text
     assert "script" not in page.tags

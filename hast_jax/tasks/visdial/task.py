@@ -21,6 +21,7 @@ from hast_jax.tasks.visdial.data import VisdialData, VisdialSplit
 from hast_jax.tasks.visdial.metrics import dialog_metrics, rank_tallies
 from hast_jax.tasks.visdial.model import Ranker
 from hast_jax.tasks.visdial.option_order import fixed_order
+from hast_jax.tasks.visdial.own_history import own_history_scores
 from hast_jax.tasks.visdial.probes import dialog_probes
 from hast_jax.tasks.visdial.submissions import submission_records
 from hast_jax.tfds_builders.visdial_files import Dialog
@@ -31,6 +32,7 @@ _REGIONS = 36, 2048  # The papers' features have this shape.
 
 class Visdial(Task):
     data, network, metric = VisdialData, Ranker, "mrr"
+    gives_answers = True
     encoders: ClassVar = {
         "hacan": Hacan,
         "mfb": MfbEncoder,
@@ -57,7 +59,8 @@ class Visdial(Task):
         "unit": "dialogs",
         "compared": "rounds",
         "changes": "Withholding the history leaves the caption. Tampering puts the model's "
-        "likeliest wrong answer in place of a true one.",
+        "likeliest wrong answer in place of a true one. Its own answers are its first choices in "
+        "every earlier round, as in real use.",
         "rank": "of the true answer at round t\N{PRIME}",
         "round": "Round",
         "question": "Question",
@@ -66,6 +69,7 @@ class Visdial(Task):
     metrics = staticmethod(dialog_metrics)
     tallies = staticmethod(rank_tallies)
     probes = staticmethod(dialog_probes)
+    own_history_scores = staticmethod(own_history_scores)
 
     def conflicts(self, settings: Any) -> Iterator[str]:
         model = settings.model

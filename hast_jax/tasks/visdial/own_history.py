@@ -1,0 +1,52 @@
+"""Scores dialogs as in real use, where each round sees the model's own earlier first choices.
+
+Going round by round would take a pass over the dialogs for every round. Here a pass scores all
+rounds on a guess at the history, and its first choices are the next guess. A round depends only on
+earlier ones, so the rounds up to a dialog's first wrong guess are final. Few choices change when an
+earlier one does, so most dialogs settle within three passes.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hast_jax.core.padding import NONE, stacked
+from hast_jax.data.split import Split
+from hast_jax.errors import UserError
+from hast_jax.tfds_builders.visdial_files import Dialog
+
+
+def own_history_scores(
+    splits: Sequence[Split], score: Callable[[Sequence[Split]], list[np.ndarray]]
+) -> list[np.ndarray]:
+    """Returns the scores [dialogs, T, N] after each stage.
+
+    `splits` has the same dialogs for each member of an ensemble, and `score` takes such a list.
+    """
+    dialogs = [[split.dialog(index) for index in range(len(split))] for split in splits]
+    if not all(dialog.option_counts.all() for dialog in dialogs[0]):
+        raise UserError("--history own needs options in every round, and some rounds have none.")
+    stages = score(splits)  # The true answers are the first guess, and leave no trace.
+    guess = stacked([dialog.targets for dialog in dialogs[0]], stages[0].shape[:2])
+    heard_later = np.arange(guess.shape[1]) < splits[0].lengths[:, None] - 1
+    while (wrong := (guess != (choices := stages[-1].argmax(axis=-1))) & heard_later).any():
+        guess, final = choices, wrong.argmax(axis=1) + 1
+        unsettled = np.flatnonzero(wrong.any(axis=1)).tolist()
+        variants = [
+            split.variants(unsettled, [_replayed(own[i], guess[i], final[i]) for i in unsettled])
+            for split, own in zip(splits, dialogs, strict=True)
+        ]
+        for stage, scores in zip(stages, score(variants), strict=True):
+            for index, new in zip(unsettled, scores, strict=True):
+                stage[index, final[index] : len(new)] = new[final[index] :]
+    return stages
+
+
+def _replayed(dialog: Dialog, choices: np.ndarray, final: int) -> Dialog:
+    """Makes `choices` the answers. The first `final` rounds lose their options, to save work."""
+    rounds = np.arange(len(dialog.questions))
+    return dialog._replace(
+        answers=dialog.options[rounds, choices[rounds]],
+        options=np.where(rounds[:, None] < final, NONE, dialog.options),
+        targets=np.where(rounds < final, NONE, dialog.targets),
+    )
