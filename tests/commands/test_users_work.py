@@ -87,7 +87,7 @@ def test_a_run_without_checkpoints_is_kept_when_another_takes_its_folder(cli, ru
 
 @pytest.fixture
 def no_work(monkeypatch):
-    monkeypatch.delattr(Predictor, "scores")
+    monkeypatch.delattr(Predictor, "scoring")
 
 
 @pytest.mark.parametrize("name", ["metrics.json", "ranks.json", "stage_one_ranks.json"])

@@ -92,8 +92,8 @@ def test_an_ensemble_ranks_by_its_members_scores(
 ):
     for config in configs:
         write_run(tmp_path / config, sample, config)
-    seen, scores = [], Predictor.scores
-    monkeypatch.setattr(Predictor, "scores", lambda *given: seen.append(scores(*given)) or seen[-1])
+    seen, score = [], Predictor._scores
+    monkeypatch.setattr(Predictor, "_scores", lambda *given: seen.append(score(*given)) or seen[-1])
     members = [part for config in configs for part in ("--workdir", tmp_path / config)]
     metrics = cli.result("evaluate", *members, *flags, "--output", tmp_path)
     assert (metrics["combine"], len(metrics["members"])) == (combine, 2)
