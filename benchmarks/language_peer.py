@@ -22,7 +22,11 @@ class Peer:
         self.model = getattr(transformers, kind).from_pretrained(folder, dtype=torch.float32)
         self.tokenizer = self.reader = transformers.AutoTokenizer.from_pretrained(folder)
         if self.sees:
+            # By default an installed torchvision would resize, to other pixels than Pillow's.
             self.reader = transformers.AutoProcessor.from_pretrained(folder)
+            self.reader.image_processor = transformers.Idefics3ImageProcessorPil.from_pretrained(
+                folder
+            )
 
     def inputs(self, turns: list[str], photo: str = "", asking: bool = True) -> Any:
         messages = []
