@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hast_jax.models.transformer.loading import stacked_layers
 from hast_jax.pretrained.weights import Params, Weights
 
 _EPSILON = 1e-5
@@ -96,7 +97,7 @@ class DetrTransformer(nn.Module):
 
         def stacked(side: str, depth: int, *attentions: str) -> Params:
             layers = [layer(f"model.{side}.layers.{n}", attentions) for n in range(depth)]
-            return jax.tree.map(lambda *parts: np.stack(parts), *layers)
+            return stacked_layers(layers)
 
         return {
             "encoder": stacked("encoder", self.sizes[0][0], "self_attn"),

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hast_jax.extraction.winograd import WinogradConv, is_faster, transform_kernel
+from hast_jax.models.transformer.loading import stacked_layers
 from hast_jax.pretrained.weights import Params, Weights
 
 STRIDE = 32  # pixels along a cell of the last map
@@ -105,5 +106,5 @@ def load_resnet(weights: Weights, prefix: str, model: ResNet) -> Params:
     params = {"stem": folded(prefix, "conv1", "bn1")}
     for stage, depth in enumerate(model.depths):
         params[f"first{stage}"], *rest = (block(stage, number) for number in range(depth))
-        params[f"rest{stage}"] = jax.tree.map(lambda *parts: np.stack(parts), *rest)
+        params[f"rest{stage}"] = stacked_layers(rest)
     return params

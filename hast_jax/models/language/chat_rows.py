@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,18 +36,18 @@ class AnswerTokens(Sentences):
     """The P tokens of all true answers in a batch. Only they need the output layer."""
 
     table: Array  # [P, 4] each token's row, the slot that predicts it, its round and its id
-    answered: Array  # [B, T]
+    shape: tuple[int, int] = flax.struct.field(pytree_node=False)  # B and T
 
     def sizes(self) -> int:
         return len(self.table)
 
     def padded(self, sizes: int) -> AnswerTokens:
-        return AnswerTokens(pad_rows(self.table, sizes, NONE), self.answered)
+        return AnswerTokens(pad_rows(self.table, sizes, NONE), self.shape)
 
     def by_round(self, values: jax.Array) -> jax.Array:
         """Sums a value for each token into one for each round [B, T]."""
         rows, _, rounds, _ = self.table.T
-        totals = jnp.zeros(self.answered.shape).at[rows, rounds]
+        totals = jnp.zeros(self.shape).at[rows, rounds]
         return totals.add(values, mode="drop", wrap_negative_indices=False)
 
 
@@ -54,12 +55,12 @@ def pack_chats(
     dialogs: Sequence[Exchanges], shape: tuple[int, int]
 ) -> tuple[ChatRows, AnswerTokens]:
     """Pads the dialogs to `shape`, which is [B, T]."""
-    rows, answered, table = [Row() for _ in range(shape[0])], np.zeros(shape, bool), []
+    rows, table = [Row() for _ in range(shape[0])], []
     for number, (row, exchanges) in enumerate(zip(rows, dialogs, strict=False)):
         for t, (prompt, answer) in exchanges.items():
-            answered[number, t] = row.add(t, Tree(0, prompt, [answer]), answer)
+            row.add(t, Tree(0, prompt, [answer]), answer)
             pairs = zip(row.predictors[t, answer], answer, strict=True)
             table += [(number, slot, t, token) for slot, token in pairs]
     ids, positions, _, ancestors = nodes_of(rows, max(1, *map(len, rows)))
-    tokens = AnswerTokens(np.array(table, np.int32).reshape(-1, 4), answered)
+    tokens = AnswerTokens(np.array(table, np.int32).reshape(-1, 4), shape)
     return ChatRows(ids, positions, ancestors), tokens

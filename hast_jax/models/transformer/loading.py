@@ -1,6 +1,6 @@
 """Lays a family's published layers out as the transformer's weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -86,7 +86,7 @@ def load_layers(weights: Weights, names: LayerNames, architecture: Architecture)
 
     try:
         layers = [layer(names.layer.format(number)) for number in range(architecture.depth)]
-        return {"layers": _joined(layers, np.stack)}
+        return {"layers": stacked_layers(layers)}
     except ValueError as error:
         raise weights.unsuitable(_OTHER_SHAPES) from error
 
@@ -102,5 +102,10 @@ def require_shapes(weights: Weights, params: Params, shapes: Params) -> None:
         raise weights.unsuitable(_OTHER_SHAPES)
 
 
-def _joined(trees: list[Params], join: Callable[[Any], np.ndarray]) -> Params:
+def stacked_layers(layers: Sequence[Params]) -> Params:
+    """Gives the weights of like layers a leading axis, which a scan runs over."""
+    return _joined(layers, np.stack)
+
+
+def _joined(trees: Sequence[Params], join: Callable[[Any], np.ndarray]) -> Params:
     return jax.tree.map(lambda *parts: join(parts), *trees)
