@@ -1,5 +1,6 @@
-"""The tables of `docs/results.md`, from the trials' folders, with the papers' MRR beside ours."""
+"""The tables of `docs/results.md` on the papers' own methods, with their MRR beside ours."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,11 @@ from typing import Any
 from etils import epath
 
 from benchmarks.history_use import KINDS, read_tallies
-from benchmarks.trial_runs import PROBES_FILE, cpu_minutes, last_phase_metrics
-from benchmarks.trials import HAST_ARMS, SEEDS, SHORT_EPOCHS, TRIALS
-from hast_jax.core.files import read_json
+from benchmarks.page_tables import Row, Table, difference, scores
+from benchmarks.trial_runs import PROBES_FILE, cpu_minutes
+from benchmarks.trials import HAST_ARMS, LAST_PHASE, SEEDS, SHORT_EPOCHS, TRIALS, lineage
 from hast_jax.core.tallies import Tally
-from hast_jax.evaluation.comparison import compare
 from hast_jax.runs.metrics_log import read_log
-
-Row = Sequence[str]
 
 # A label, a trial, and the paper's val MRR: HAST's Table 4, and Synergistic's Tables 2 and 3.
 MODELS = [
@@ -23,14 +21,15 @@ MODELS = [
     ("HCIAE", "hciae", "0.623"),
     ("HCIAE with HAST", "hciae_paper", "0.624"),
     ("Late fusion", "late_fusion", ""),
-    ("Synergistic", "synergistic", "0.635", "0.626"),
-    ("Synergistic, generative", "generative", "0.516", "0.490"),
-    ("HACAN with re-ranker and HAST", "hacan_synergistic", "", ""),
+    ("Synergistic", "synergistic_paper", "0.635"),
+    ("Synergistic, generative", "generative_paper", "0.516"),
+    ("HACAN with re-ranker and HAST", "hacan_synergistic_paper", ""),
 ]
 # A label, a trial, the epoch of it that counts, and the paper's val MRR.
 ABLATIONS = {
     "variants": [
         ("Without FCA", "without_fca", SHORT_EPOCHS, "0.5837"),
+        ("Without FCA and history", "without_history", SHORT_EPOCHS, "0.5837"),
         ("Without ECA-1", "without_eca", SHORT_EPOCHS, "0.6181"),
         ("Without ECA-16", "one_head", SHORT_EPOCHS, "0.6285"),
         ("Without RS", "one_block", SHORT_EPOCHS, "0.6323"),
@@ -43,7 +42,7 @@ ABLATIONS = {
     ],
     "pools": [
         ("Both stages, M = 10", "pool_10", 1, "0.6231"),
-        ("Both stages, M = 30", "synergistic", 1, "0.6354"),
+        ("Both stages, M = 30", "synergistic_paper", 1, "0.6354"),
     ],
 }
 ARMS = {
@@ -70,65 +69,49 @@ CONTRASTS = [
 _HISTORY_COLUMNS = "Lost without history", "Lost to one wrong answer"
 
 
-def tables(workdir: Path) -> dict[str, str]:
-    scores = "MRR", "R@1", "R@5", "R@10", "Mean rank"
-    models = "Model", "Epochs", *scores, "MRR at 3 epochs", "Minutes", "Paper's MRR"
+def tables() -> dict[str, Table]:
+    arms = [name for names in ARMS.values() for name in names]
     return {
-        "models": markdown(models, _model_rows(workdir)),
-        "arms": markdown(("Arm", "MRR", "By seed", *_HISTORY_COLUMNS), _arm_rows(workdir)),
-        "contrasts": markdown(("Difference", "MRR", *_HISTORY_COLUMNS), contrast_rows(workdir)),
+        "models": Table([name for _, name, _ in MODELS], _model_rows),
+        "arms": Table(arms, _arm_rows),
+        "contrasts": Table(arms, contrast_rows),
         **{
-            name: markdown(
-                ("Variant", "Epochs", "MRR", "Paper's MRR"), _ablation_rows(workdir, own)
-            )
-            for name, own in ABLATIONS.items()
+            name: Table([row[1] for row in rows], functools.partial(_ablation_rows, rows=rows))
+            for name, rows in ABLATIONS.items()
         },
     }
 
 
-def markdown(header: Row, rows: Iterable[Row]) -> str:
-    first, *lines = (f"| {' | '.join(row)} |\n" for row in (header, *rows))
-    return "".join([first, "|---" * len(header) + "|\n", *lines])
-
-
 def contrast_rows(workdir: Path) -> Iterator[Row]:
     """An arm of one seed is set against the other's run with that seed."""
+    yield "Difference", "MRR", *_HISTORY_COLUMNS
     for arm, control in CONTRASTS:
         treated = _tallies(workdir, ARMS[arm])
         untreated = _tallies(workdir, ARMS[control][: len(ARMS[arm])])
-        cells = []
-        for measure in ("mrr", *KINDS):
-            result = compare(untreated[measure], treated[measure])
-            low, high = result["interval"]
-            cells.append(f"{100 * result['difference']:+.2f} ({100 * low:+.2f}, {100 * high:+.2f})")
+        cells = (difference(untreated[key], treated[key]) for key in ("mrr", *KINDS))
         yield f"{arm} - {control}", *cells
 
 
 def _model_rows(workdir: Path) -> Iterator[Row]:
-    def scores(metrics: dict[str, Any]) -> list[str]:
-        shares = (f"{metrics[key]:.3f}" for key in ("mrr", "r@1", "r@5", "r@10"))
-        return [*shares, f"{metrics['mean_rank']:.1f}"]
-
-    for label, name, paper, *papers_stage_one in MODELS:
-        metrics = read_json(last_phase_metrics(workdir / name))
+    metrics = "mrr", "r@1", "r@5", "r@10", "mean_rank", "stage_one.mrr"
+    header, *lines = scores(workdir, [[name] for _, name, _ in MODELS], LAST_PHASE, metrics)
+    yield "Model", "Epochs", *header, "Stage one at 3 epochs", "Minutes", "Paper's MRR"
+    for (label, name, paper), line in zip(MODELS, lines, strict=True):
         epochs = _epochs(workdir, name)
         third = f"{epochs[2].get('val_stage_one_mrr', epochs[2]['val_mrr']):.3f}"
-        minutes = f"{sum(cpu_minutes(workdir / own) for own in _lineage(name)):.0f}"
-        if "stage_one" in metrics:
-            yield label, _schedule(epochs), *scores(metrics), "", minutes, paper
-            first = scores(metrics["stage_one"])
-            yield "&emsp;its stage one", "", *first, third, "", *papers_stage_one
-        else:
-            yield label, _schedule(epochs), *scores(metrics), third, minutes, paper
+        minutes = f"{sum(cpu_minutes(workdir / own) for own in lineage(name)):.0f}"
+        yield label, _schedule(epochs), *line, third, minutes, paper
 
 
 def _ablation_rows(workdir: Path, rows: Iterable[tuple[str, str, int, str]]) -> Iterator[Row]:
+    yield "Variant", "Epochs", "MRR", "Paper's MRR"
     for label, name, epoch, paper in rows:
         epochs = _epochs(workdir, name)[: len(_epochs(workdir, TRIALS[name].start)) + epoch]
         yield label, _schedule(epochs), f"{epochs[-1]['val_mrr']:.4f}", paper
 
 
 def _arm_rows(workdir: Path) -> Iterator[Row]:
+    yield "Arm", "MRR", "By seed", *_HISTORY_COLUMNS
     for label, names in ARMS.items():
         points = {
             measure: [100 * run.mean for run in runs]
@@ -144,13 +127,9 @@ def _tallies(workdir: Path, names: Sequence[str]) -> dict[str, list[Tally]]:
     return {measure: [run[measure] for run in runs] for measure in runs[0]}
 
 
-def _lineage(name: str) -> list[str]:
-    return [*_lineage(TRIALS[name].start), name] if name else []
-
-
 def _epochs(workdir: Path, name: str) -> list[dict[str, Any]]:
     """The log's line at the end of each, those of the trial that it starts from included."""
-    lines = (line for own in _lineage(name) for line in read_log(epath.Path(workdir / own)))
+    lines = (line for own in lineage(name) for line in read_log(epath.Path(workdir / own)))
     return [line for line in lines if "val_mrr" in line]
 
 

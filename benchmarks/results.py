@@ -8,20 +8,24 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from benchmarks import gain_tables, paper_tables
 from benchmarks.commands import data_flags
-from benchmarks.result_tables import tables
 from benchmarks.trial_runs import run_all
-from benchmarks.trials import TRIALS
+from benchmarks.trials import with_starts
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path, write_text
+from hast_jax.runs.table_formats import as_markdown
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+TABLES = paper_tables.tables() | gain_tables.tables()
 
 
 def with_tables(page: str, by_name: Mapping[str, str]) -> str:
-    """The table after each line `<!-- table: NAME -->` is replaced."""
+    """The table after each line `<!-- table: NAME -->` is replaced, if `by_name` has it."""
     return re.sub(
-        r"(<!-- table: (\w+) -->\n\n)(\|.*\n)*", lambda found: found[1] + by_name[found[2]], page
+        r"(<!-- table: (\w+) -->\n\n)((?:\|.*\n)*)",
+        lambda found: found[1] + by_name.get(found[2], found[3]),
+        page,
     )
 
 
@@ -31,9 +35,14 @@ def main() -> None:
     add("--source_dir", required=True, type=local_path, help="train and val, with their features")
     add("--workdir", required=True, type=local_path, help="gets a run folder for each trial")
     add("--jobs", type=int, default=1, help="runs at a time, which divide the CPU cores")
+    add("--tables", nargs="+", choices=TABLES, default=TABLES, help="by default, all")
     arguments = parser.parse_args()
-    run_all(TRIALS, arguments.workdir, data_flags(source_dir=arguments.source_dir), arguments.jobs)
-    write_text(PAGE, with_tables(PAGE.read_text(), tables(arguments.workdir)))
+    trials = with_starts(own for name in arguments.tables for own in TABLES[name].trials)
+    run_all(trials, arguments.workdir, data_flags(source_dir=arguments.source_dir), arguments.jobs)
+    written = {
+        name: as_markdown(list(TABLES[name].rows(arguments.workdir))) for name in arguments.tables
+    }
+    write_text(PAGE, with_tables(PAGE.read_text(), written))
     say(f"Rewrote the tables of {PAGE}")
 
 

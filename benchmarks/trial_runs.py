@@ -11,13 +11,16 @@ from pathlib import Path
 
 from etils import epath
 
-from benchmarks.trials import Trial
+from benchmarks.commands import data_flags
+from benchmarks.trials import FINAL_OWN, LAST_PHASE, Trial
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json, write_json
+from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.metrics_log import read_log
 
 PROBES_FILE = "history_use.json"
+_SCENES = "generated_scenes"
 
 
 def cpu_minutes(folder: Path) -> float:
@@ -25,12 +28,8 @@ def cpu_minutes(folder: Path) -> float:
     return sum(map(float, _ledger(folder).read_text().split())) / 60
 
 
-def last_phase_metrics(folder: Path) -> Path:
-    return folder / "evaluation" / "last_phase" / "metrics.json"
-
-
 def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jobs: int) -> None:
-    """`jobs` at a time, each on cores of its own. `flags` go to every `train`."""
+    """`jobs` at a time, each on cores of its own. `flags` name the sample to `train`."""
     idle: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
     for job in range(jobs):
         idle.put(sorted(os.sched_getaffinity(0))[job::jobs])
@@ -47,6 +46,8 @@ def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jo
 
     for name, trial in trials.items():
         _require_unchanged(workdir / name, trial, flags)
+    if any(trial.on_scenes for trial in trials.values()):
+        _write_scenes(workdir / _SCENES)
     runs: dict[str, concurrent.futures.Future[None]] = {}
     pool = concurrent.futures.ThreadPoolExecutor(jobs)
     try:
@@ -59,26 +60,39 @@ def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jo
 
 
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
-    if not (folder / "evaluation" / "val" / "metrics.json").exists():
+    results = folder / "evaluation"
+    if not any(results.glob("val*/metrics.json")):  # Training writes the first of these at its end.
         say(f"Training {folder}")
         config, overrides = trial.arguments()
         start = [f"--config.init_from={folder.with_name(trial.start)}"] if trial.start else []
-        train = f"--config={config}", f"--workdir={folder}", *overrides, *start, *flags
-        _run_module(folder, "hast_jax.main", *train, timed=True)
-    if not last_phase_metrics(folder).exists():
-        # A table's row is about the trial's last phase, even if earlier weights scored better.
-        phase, output = read_log(epath.Path(folder))[-1]["phase"], last_phase_metrics(folder).parent
-        evaluate = "evaluate", f"--workdir={folder}", f"--phase={phase}", f"--output={output}"
-        _run_module(folder, "hast_jax.main", *evaluate)
+        train = f"--config={config}", f"--workdir={folder}", *overrides, *start
+        _run_module(folder, "hast_jax.main", *train, *_data(folder, trial, flags), timed=True)
+    for name in trial.evaluations:
+        if not (results / name / "metrics.json").exists():
+            weights = ["--checkpoint=latest", f"--history={'own' if name == FINAL_OWN else 'true'}"]
+            if name == LAST_PHASE:  # That phase counts, even if earlier weights scored better.
+                weights = [f"--phase={read_log(epath.Path(folder))[-1]['phase']}"]
+            evaluate = "evaluate", f"--workdir={folder}", f"--output={results / name}"
+            _run_module(folder, "hast_jax.main", *evaluate, *weights)
     if trial.probed and not (folder / PROBES_FILE).exists():
         kind = "latest" if trial.start else "best"  # Others start from the best.
         _run_module(folder, "benchmarks.history_use", str(folder), kind, str(folder / PROBES_FILE))
 
 
+def _data(folder: Path, trial: Trial, flags: Sequence[str]) -> Sequence[str]:
+    return data_flags(source_dir=folder.with_name(_SCENES)) if trial.on_scenes else flags
+
+
+def _write_scenes(folder: Path) -> None:
+    """The answerer picks two of three things, so about half the rounds need an earlier answer."""
+    for split, image_ids in (("train", range(1000)), ("val", range(1000, 3000))):
+        scenes.write_split(folder, split, image_ids, picks=2)
+
+
 def _require_unchanged(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     """A finished run is not started again, so `train` has no chance to refuse it."""
     config, overrides = trial.arguments()
-    settings = dataclasses.asdict(load_settings(config, [*overrides, *flags]))
+    settings = dataclasses.asdict(load_settings(config, [*overrides, *_data(folder, trial, flags)]))
     record = Path(f"{folder}.json")
     if folder.exists() and record.exists() and read_json(record) != settings:
         raise SystemExit(f"{folder} was trained with other settings. Use a new --workdir.")

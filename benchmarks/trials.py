@@ -1,10 +1,19 @@
 """The training runs behind `docs/results.md`. Runs that have a phase in common share it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 SEEDS = (0, 1, 2)
 SHORT_EPOCHS = 2
 _STAGE_ONE = "model.reranker=False", "joint.epochs=0", "hast.epochs=0"
+_PAPER = "model.rerank_design=paper"
+# Only their final weights count, so these runs need not score all of val as they go.
+_QUICK_VAL = "data.val_limit=128"
+_TRANSFORMER_PHASE = "hast.epochs=1", "hast.losses=stage_one", "data.train_limit=3200"
+
+# These name folders of a run's results: the final weights, with the true history and with their
+# own, and the best weights of the last phase.
+FINAL, FINAL_OWN, LAST_PHASE = "val_latest", "val_latest_own_history", "last_phase"
 
 
 class Trial(NamedTuple):
@@ -12,6 +21,8 @@ class Trial(NamedTuple):
     overrides: tuple[str, ...] = ()
     start: str = ""  # the trial whose weights it goes on from
     probed: bool = False  # whether its use of the history is measured
+    evaluations: tuple[str, ...] = (LAST_PHASE,)
+    on_scenes: bool = False  # whether it takes the generated scenes in place of the sample
 
     def arguments(self) -> tuple[str, list[str]]:
         return f"{self.config}:small", [f"--config.{override}" for override in self.overrides]
@@ -25,6 +36,25 @@ def _short(config: str, *overrides: str) -> Trial:
     return Trial(config, (f"supervised.epochs={SHORT_EPOCHS}", *_STAGE_ONE, *overrides))
 
 
+def _final(start: str, config: str, *overrides: str, own: bool = False) -> Trial:
+    first = ("supervised.epochs=0",) * bool(start)
+    evaluations = (FINAL, FINAL_OWN)[: 1 + own]
+    return Trial(config, (*first, _QUICK_VAL, *overrides), start, evaluations=evaluations)
+
+
+def _on_scenes(start: str, *overrides: str) -> Trial:
+    return _final(start, "demo", "data.generated_dialogs=0", *overrides)._replace(on_scenes=True)
+
+
+RERANK_DESIGNS = "paper", "top", "residual", "repeats"
+WRONG_HISTORY_DESIGNS = {
+    "control": ("hast.own_history=0",),
+    **{
+        term: ("hast.own_history=0", f"hast.losses=stage_one + {term}")
+        for term in ("tampered", "margin", "consistency")
+    },
+    "own": (),
+}
 HAST_ARMS = {
     "no_advantage": ("hast.control=no_advantage",),
     "placebo": ("hast.control=placebo",),
@@ -34,7 +64,9 @@ HAST_ARMS = {
 
 # Each comes after the one that it starts from.
 TRIALS = {
-    "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True),
+    "hacan": Trial(
+        "hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(LAST_PHASE, FINAL, FINAL_OWN)
+    ),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
     "late_fusion": Trial("late_fusion"),
     **{
@@ -47,13 +79,72 @@ TRIALS = {
     "hacan_exact": _after("hacan", "hacan_hast", "hast.top_k=99", probed=True),
     "without_fca": _short("hacan_hast", "model.co_attention=False"),
     "without_eca": _short("hacan_hast", "model.blocks=1", "model.eca_heads=0"),
+    "without_history": _short("hacan_hast", "model.co_attention=False", "model.fuse_history=False"),
     "one_head": _short("hacan_hast", "model.blocks=1", "model.eca_heads=1"),
     "one_block": _short("hacan_hast", "model.blocks=1"),
     "primary": Trial("synergistic", _STAGE_ONE),
     "temperature_1": _short("synergistic", "model.temperature=1.0"),
     "temperature_0.5": _short("synergistic", "model.temperature=0.5"),
-    "synergistic": _after("primary", "synergistic"),
-    "pool_10": _after("primary", "synergistic", "joint.epochs=1", "model.rerank_pool=10"),
-    "generative": Trial("synergistic_generative"),
-    "hacan_synergistic": Trial("hacan_synergistic"),
+    "generative_primary": Trial(
+        "synergistic_generative", (*_STAGE_ONE, _QUICK_VAL), evaluations=()
+    ),
+    "hacan_short": _short("hacan_hast"),
+    "synergistic_paper": _after("primary", "synergistic", _PAPER),
+    "pool_10": _after("primary", "synergistic", _PAPER, "joint.epochs=1", "model.rerank_pool=10"),
+    "generative_paper": _after("generative_primary", "synergistic_generative", _PAPER),
+    "hacan_synergistic_paper": _after("hacan_short", "hacan_synergistic", _PAPER),
+    **{
+        f"rerank_{own}": _final(
+            "primary", "synergistic", "joint.epochs=1", f"model.rerank_design={own}"
+        )
+        for own in RERANK_DESIGNS
+    },
+    "synergistic": _final("primary", "synergistic"),
+    "synergistic_alone": _final("primary", "synergistic", "model.reranker=False"),
+    "generative": _final("generative_primary", "synergistic_generative"),
+    "generative_alone": _final(
+        "generative_primary", "synergistic_generative", "model.reranker=False"
+    ),
+    "hacan_synergistic": _final("hacan_short", "hacan_synergistic"),
+    **{
+        f"history_{design}": _final(
+            "hacan", "hacan_own_history", "data.train_limit=3200", *own, own=True
+        )
+        for design, own in WRONG_HISTORY_DESIGNS.items()
+    },
+    **{
+        f"{arm}_history_{seed}": _final(
+            "hacan", "hacan_own_history", f"seed={seed}", *own, own=True
+        )
+        for seed in SEEDS
+        for arm, own in (("true", ["hast.own_history=0"]), ("own", []))
+    },
+    "deaf": _final(
+        "", "hacan_own_history", "hast.own_history=0", "model.hears_answers=False", own=True
+    ),
+    "transformer": Trial("transformer", evaluations=()),
+    **{
+        f"transformer_{arm}": _final(
+            "transformer", "transformer", *_TRANSFORMER_PHASE, f"hast.own_history={share}", own=True
+        )
+        for arm, share in (("true", 0), ("own", 0.5))
+    },
+    "scenes": _on_scenes("", "supervised.epochs=30", "supervised.decay_every=20", "hast.epochs=0"),
+    **{
+        f"scenes_{arm}_{seed}": _on_scenes(
+            "scenes", f"seed={seed}", "hast.epochs=3", *HAST_ARMS[arm]
+        )
+        for seed in SEEDS
+        for arm in ("placebo", "paper")
+    },
 }
+
+
+def with_starts(names: Iterable[str]) -> dict[str, Trial]:
+    """Returns those trials and all that they start from, in the order of `TRIALS`."""
+    needed = {own for name in names for own in lineage(name)}
+    return {name: trial for name, trial in TRIALS.items() if name in needed}
+
+
+def lineage(name: str) -> list[str]:
+    return [*lineage(TRIALS[name].start), name] if name else []

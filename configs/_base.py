@@ -33,7 +33,7 @@ def with_variants(config: ConfigDict, variants: str, **small: Mapping[str, Any])
     """Applies `small`, `dense` or `small,dense`. The keywords are the recipe's small schedule."""
     names = variant_names(variants)
     if "small" in names:
-        config.model.update(hidden_size=128, mfb_size=256, dropout=0.2)
+        config.model.update(hidden_size=128, mfb_size=256, dropout=0.2, rerank_design="repeats")
         config.supervised.update(epochs=6, learning_rate=3e-3, decay_every=4, decay_rate=0.3)
         config.joint.update(learning_rate=3e-3, decay_every=2, decay_rate=0.3)
         config.hast.update(epochs=min(config.hast.epochs, 1), learning_rate=1e-4)

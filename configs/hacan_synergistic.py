@@ -13,7 +13,7 @@ from hast_jax.configs._base import defaults, with_variants
 
 def get_config(variant: str = "") -> ConfigDict:
     config = defaults()
-    config.model.reranker = True
+    config.model.update(reranker=True, rerank_design="repeats")
     config.supervised.epochs = 7
     config.joint.update(epochs=8, learning_rate=1e-3, decay_every=3, decay_rate=0.5)
     return with_variants(config, variant, supervised={"epochs": 2}, joint={"epochs": 3})

@@ -62,7 +62,7 @@ def evaluate(
             )
 
     if limit:
-        split, *_ = splits = [own.by_image_id().subset(slice(limit)) for own in splits]
+        split, *_ = splits = [own.by_image_id(limit) for own in splits]
     labels, name, asked = first.choice.labels, "", combine
     if others:
         kinds = set(map(_kind, members))
@@ -70,9 +70,7 @@ def evaluate(
         named = [{"workdir": str(member.path), **member.choice.labels} for member in members]
         labels = {"members": named, "combine": combine}
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
-    output = output or request.default_output(
-        first, split, RESULT_FILES, name, asked, f"first_{limit}" if limit else ""
-    )
+    output = output or request.default_output(first, split, RESULT_FILES, name, asked, limit=limit)
 
     scorings = []
     for member, own in zip(members, splits, strict=True):

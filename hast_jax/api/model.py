@@ -37,8 +37,11 @@ class Model:
         **data: str,
     ) -> None:
         self.run = TrainedRun.load(workdir, phase, checkpoint)
-        if reason := self.run.task.why_no_chat:
-            raise UserError(f"{self.run.path} {reason}")
+        if not self.run.task.gives_answers:
+            raise UserError(
+                f"{self.run.path} is a guesser, which answers no questions. "
+                "`evaluate` and `report` show its guesses."
+            )
         frozen = self.run.model.frozen
         self._tuned = frozen and frozen.with_merged(self.run.params)
         self._pictures = Pictures(self.run, DataChoice(**data), weights)

@@ -36,7 +36,6 @@ class PretrainedOnSplit:
         of_a_run = request.phase, request.features, request.checkpoint == "latest"
         if any(of_a_run) or request.withhold == "class_names":
             raise UserError("--model has no --phase, --checkpoint, --features or class names.")
-        # The long download of the weights waits until the data has passed its checks.
         tokenizer = ChatTokenizer.of(ChatModel.find(name, with_weights=False, option="--model"))
         self.split = _open_split(request, tokenizer, request.split).by_image_id()
         self._withhold = request.withhold
@@ -46,10 +45,17 @@ class PretrainedOnSplit:
             for_ids = functools.partial(_open_split, request, Tokenizer(SPECIAL_WORDS))
             require_own_photos(photos, self.split, request.split, for_ids)
             self.split, self.labels["without_photo"] = _with_photos(self.split, list(photos))
-        self._model = model = PretrainedModel(name)
-        look = functools.lru_cache(_PHOTOS_KEPT)(lambda own: model.look_at(photos[own].read()))
+        self._name = name
+        look = functools.lru_cache(_PHOTOS_KEPT)(
+            lambda id_: self._model.look_at(photos[id_].read())
+        )
         self._look: ImageTokens | None = look if sees else None
         say(f"Scoring with {name}, {'with' if sees else 'without'} photos.")
+
+    @functools.cached_property
+    def _model(self) -> PretrainedModel:
+        """The long download of the weights waits until the data has passed every check."""
+        return PretrainedModel(self._name)
 
     def scores(self, split: Split, top: int | None = None) -> list[np.ndarray]:
         return [likelihoods(self._model.language_model, split, self._look, self._withhold, top)]

@@ -12,6 +12,7 @@ from hast_jax.core.storage import stored_path
 from hast_jax.data.split import CLASS_NAMES, Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.results_folder import ResultsFolder
+from hast_jax.runs.run_folder import evaluation_folder
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
 
 
@@ -68,7 +69,12 @@ class Request:
         return ResultsFolder(stored_path(self.output), files) if wanted else None
 
     def default_output(
-        self, trained: TrainedRun, split: Split, files: Sequence[str], *more: str
+        self,
+        trained: TrainedRun,
+        split: Split,
+        files: Sequence[str],
+        *more: str,
+        limit: int | None = None,
     ) -> ResultsFolder | None:
         """Evaluations of different things get different folders in the run."""
         if not hosts.is_lead():
@@ -84,5 +90,4 @@ class Request:
             "own_history" * self.own_history,
             *more,
         ]
-        folder = trained.path / "evaluation" / "_".join(filter(None, parts))
-        return ResultsFolder.in_run(folder, files)
+        return ResultsFolder.in_run(evaluation_folder(trained.path, parts, limit), files)

@@ -22,7 +22,7 @@ from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import Config, load_settings
 from hast_jax.recipes.settings import Settings
 from hast_jax.runs.model_choice import choose
-from hast_jax.runs.run_folder import RunFolder
+from hast_jax.runs.run_folder import RunFolder, evaluation_folder
 from hast_jax.runs.run_record import RunRecord
 from hast_jax.training.initialization import initial_params, weight_shapes
 from hast_jax.training.loop import Trainer
@@ -74,8 +74,7 @@ def _train(settings: Settings, run: RunFolder) -> dict[str, Any]:
     if first.split.left_out:
         labels["train_left_out"] = first.split.left_out
     scores = validator.scores(params, rerank=choice.stage > 1)
-    limit = settings.data.val_limit
-    folder = run.path / "evaluation" / (f"val_first_{limit}" if limit else "val")
+    folder = evaluation_folder(run.path, ["val"], settings.data.val_limit)
     results = ResultsFolder.in_run(folder, RESULT_FILES) if hosts.is_lead() else None
     return scorecard.write(scores, labels, results)
 

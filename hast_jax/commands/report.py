@@ -69,6 +69,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     about = {
         "name": trained.path.name if trained else arguments.model,
         "settings": trained and trained.record.settings,
+        "published": not trained or bool(trained.model.frozen),
         "curves": page.learning_curves(read_log(trained.path) if trained else []),
         "total": len(subject.split),
     }
@@ -117,7 +118,7 @@ def _measure(
     # Most probes are shorter than the dialogs, so they get batches of their own shapes.
     outcomes = sensitivity.run_probes(task, split, true, lambda own: subject.scoring(own)(own))
     if task.gives_answers:
-        outcomes += sensitivity.own_history_outcomes(task, split, true, scoring)
+        outcomes += sensitivity.own_history_outcomes(task, split, stages, tampered, scoring)
     figures = {
         "metrics": Scorecard(task, split, subject.seen).fill(stages)[0],
         "by": breakdown.breakdowns(

@@ -1,20 +1,11 @@
 """`table`: the scores of many runs, with their mean and deviation over seeds."""
 
 import argparse
-import csv
-import io
-import re
-from collections.abc import Sequence
 from typing import Any
 
 from hast_jax.core.streams import write_output
 from hast_jax.runs.run_groups import METRICS, grouped
-
-_TITLES = {"error": "Error", "mean_rank": "Mean rank", "stage_one.mrr": "Stage one's MRR"}
-_LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
-_LATEX_WORDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
-
-type Rows = Sequence[dict[str, Any]]
+from hast_jax.runs.table_formats import as_csv, as_latex, as_markdown, cells
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any] | None:
@@ -22,50 +13,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any] | None:
     if arguments.format == "json":
         return {"evaluation": arguments.evaluation, "groups": rows}
     keys = [key for key in METRICS if any(key in row["metrics"] for row in rows)]
-    write_output(
-        {"markdown": _markdown, "csv": _csv, "latex": _latex}[arguments.format](rows, keys)
-    )
+    if arguments.format == "csv":
+        write_output(as_csv(rows, keys))
+    else:
+        write_output((as_latex if arguments.format == "latex" else as_markdown)(cells(rows, keys)))
     return None
-
-
-def _cells(rows: Rows, keys: Sequence[str]) -> list[list[str]]:
-    """Returns the header and each row, rounded for a reader."""
-
-    def cell(row: dict[str, Any], key: str) -> str:
-        values = (own for own in row["metrics"].get(key, {}).values() if own is not None)
-        return " ± ".join(f"{own:.{2 if key == 'mean_rank' else 4}f}" for own in values)
-
-    lines = [[row["name"], str(len(row["runs"])), *(cell(row, k) for k in keys)] for row in rows]
-    return [["Runs", "Seeds", *(_TITLES.get(key, key.upper()) for key in keys)], *lines]
-
-
-def _markdown(rows: Rows, keys: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
-        # An underscore inside a word starts no emphasis.
-        return re.sub(r"[\\|*`<&\[~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
-
-    header, *lines = (f"| {' | '.join(map(escaped, own))} |\n" for own in _cells(rows, keys))
-    return "".join([header, "|---|", "---:|" * (1 + len(keys)), "\n", *lines])
-
-
-def _latex(rows: Rows, keys: Sequence[str]) -> str:
-    spelt = {own: f"\\{word}{{}}" for own, word in _LATEX_WORDS.items()}
-    spelt |= {own: f"\\{own}" for own in "&%$#_{}"} | {"±": "$\\pm$", "[": "{[}", "*": "{*}"}
-    escapes = str.maketrans(spelt)
-    header, *lines = (
-        " & ".join(cell.translate(escapes) for cell in own) + " \\\\" for own in _cells(rows, keys)
-    )
-    begin = f"\\begin{{tabular}}{{l{'r' * (1 + len(keys))}}}"
-    return "\n".join([begin, header, "\\hline", *lines, "\\end{tabular}\n"])
-
-
-def _csv(rows: Rows, keys: Sequence[str]) -> str:
-    columns = [(key, part) for key in keys for part in ("mean", "deviation")]
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["name", "seeds", *map("_".join, columns)])
-    for row in rows:
-        # A spreadsheet would run a name that starts as a formula does.
-        name = "'" * row["name"].startswith(tuple("=+-@\t\r")) + row["name"]
-        figures = (row["metrics"].get(key, {}).get(part) for key, part in columns)
-        writer.writerow([name, len(row["runs"]), *figures])
-    return text.getvalue()

@@ -69,6 +69,7 @@ class BatchLayout:
 
     packer: Packer
     transcript: bool = False
+    hears_answers: bool = True  # Otherwise the history has only the caption and the questions.
     trunk: TrunkShape | None = None
     chat_format: ChatFormat | None = None  # Then the transcript is all the text of the batch.
     option_words: bool = False

@@ -168,9 +168,9 @@ class Split:
     def _chosen(self) -> np.ndarray:
         return np.isin(np.arange(len(self._dialogs.metadata["image_ids"])), self._records)
 
-    def by_image_id(self) -> Split:
-        """Returns the same dialogs in an order that does not depend on their file's."""
-        return self.subset(np.lexsort((self.fingerprints(), self.image_ids)))
+    def by_image_id(self, limit: int | None = None) -> Split:
+        """Returns the dialogs, or the first `limit`, in an order that ignores their file's."""
+        return self.subset(np.lexsort((self.fingerprints(), self.image_ids))[:limit])
 
     def subset(self, chosen: np.ndarray | slice) -> Split:
         subset = copy.copy(self)

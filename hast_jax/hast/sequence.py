@@ -44,6 +44,10 @@ class Rollouts(NamedTuple):
         """Returns Eq. 10-11 [B, S], if a reward was read out."""
         return history_advantage(self.true, self.tampered, self.weights, self.later)
 
+    def mean(self, values: jax.Array) -> jax.Array:
+        """Averages `values`, shaped as `tampered`, over wrong answers and later rounds: [B, S]."""
+        return -history_advantage(jnp.zeros(self.later.shape), values, self.weights, self.later)
+
 
 def tamper(
     encoder: RolloutEncoder,

@@ -45,6 +45,7 @@ class Network(Part):
         """Returns what a batch must hold for the encoder alone."""
         transcript, trunk = self.encoder.reads_transcript, getattr(self.text, "trunk", None)
         options["chat_format"] = self.frozen and self.frozen.format
+        options["hears_answers"] = self.encoder.hears_answers
         return BatchLayout(packer=self.text, transcript=transcript, trunk=trunk, **options)
 
     @nn.nowrap

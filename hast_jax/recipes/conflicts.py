@@ -17,6 +17,13 @@ def conflicts(settings: Settings) -> Iterator[str]:
     yield from _shadowed_defaults(settings)
     for phase in phases:
         yield from _phase_conflicts(settings, phase)
+    if phases and getattr(settings, phases[0]).own_history and not settings.init_from:
+        yield (
+            f"{phases[0]}.own_history needs a trained model to give the answers. "
+            "Set it in a later phase, or set init_from."
+        )
+    if not model.hears_answers and (not settings.task.gives_answers or model.text == "chat"):
+        yield "model.hears_answers=False is for VisDial's ranking models, not a guesser or vlm."
     if settings.accumulation_steps > settings.batch_size:
         yield "accumulation_steps divides a batch, so it cannot exceed batch_size."
     if model.reranker and not any(map(settings.reranks, phases)):
@@ -25,7 +32,8 @@ def conflicts(settings: Settings) -> Iterator[str]:
         yield "Phase dense fine-tunes a trained model. Set init_from to its run folder."
     if settings.init_phase and not settings.init_from:
         yield "init_phase names a phase of the run init_from, which is not set."
-    if model.rerank_pool < model.rerank_top - 1 and not model.pretrained:
+    draws = model.rerank_design == "paper" and not model.pretrained
+    if draws and model.rerank_pool < model.rerank_top - 1:
         yield (
             f"model.rerank_top={model.rerank_top} needs {model.rerank_top - 1} wrong answers, "
             f"but model.rerank_pool is {model.rerank_pool}."
@@ -77,6 +85,10 @@ def _phase_conflicts(settings: Settings, phase: str) -> Iterator[str]:
         yield f"{phase}.weight_decay is set, but {phase}.optimizer has no such field."
     if any(factor < 0 for factor in optimizer.factors.values()):
         yield f"{phase}.group_rates has a negative factor, which would raise the loss."
+    if (share := getattr(settings, phase).own_history) > 1:
+        yield f"{phase}.own_history is a share, at most 1, not {share}."
+    if share and not settings.task.gives_answers:
+        yield f"{phase}.own_history is for models that answer questions, which a guesser does not."
     if not objective:
         yield f"{phase}.losses trains only the re-ranker, but model.reranker is False."
     if not any(term.uses_rollouts for _, term in objective):
@@ -85,6 +97,11 @@ def _phase_conflicts(settings: Settings, phase: str) -> Iterator[str]:
         yield (
             "HAST does not work with the generative decoder, since every rollout would score all "
             f"candidates word by word. Set {phase}.epochs=0, or model.decoder=discriminative."
+        )
+    if not model.hears_answers:
+        yield (
+            f"{phase}.losses changes answers in the history, but model.hears_answers is False. "
+            f"Set {phase}.epochs=0, or {phase}.losses=stage_one."
         )
     encoder = settings.part("model.encoder", model.encoder)
     methods = ("roll_out",) if hasattr(encoder, "roll_out") else ("state_after", "step")

@@ -13,6 +13,7 @@ from hast_jax.models.text.base import TextEncoder
 from hast_jax.models.text.lstm.encoder import LstmText
 from hast_jax.models.text.pretrained import PretrainedText
 from hast_jax.objectives.optimizers import AdamW, Optimizer
+from hast_jax.objectives.tampered_terms import Consistency, Margin, Tampered
 from hast_jax.objectives.terms import Hast, LossTerm, StageOne
 from hast_jax.recipes.own_code import import_class, is_own
 from hast_jax.tasks.guesswhat.task import Guesswhat
@@ -21,6 +22,14 @@ from hast_jax.tasks.visdial.losses import StageTwo
 from hast_jax.tasks.visdial.task import Visdial
 
 TASKS: dict[str, Task] = {"visdial": Visdial(), "guesswhat": Guesswhat()}
+_LOSS_TERMS = {
+    "stage_one": StageOne,
+    "stage_two": StageTwo,
+    "hast": Hast,
+    "tampered": Tampered,
+    "margin": Margin,
+    "consistency": Consistency,
+}
 
 
 def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
@@ -30,7 +39,7 @@ def shipped(key: str, dataset: str) -> tuple[type, Mapping[str, type]]:
         "encoder": (DialogEncoder, TASKS[dataset].encoders),
         "decoder": (Scorer, TASKS[dataset].scorers),
         "reranker": (Reranker, {"synergistic": Reranker, "branches": BranchReranker}),
-        "losses": (LossTerm, {"stage_one": StageOne, "stage_two": StageTwo, "hast": Hast}),
+        "losses": (LossTerm, _LOSS_TERMS),
         "optimizer": (Optimizer, {"adamw": AdamW}),
     }
     return kinds[key.rpartition(".")[2]]

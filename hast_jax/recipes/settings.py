@@ -58,6 +58,7 @@ class PhaseSettings:
     clip_norm: float = at_least(0, default=0.0)
     frozen: str = ""
     group_rates: str = ""
+    own_history: float = at_least(0, default=0.0)
 
     @property
     def terms(self) -> list[tuple[float, str]]:

@@ -72,11 +72,12 @@ def run_probes(
 
 
 def own_history_outcomes(
-    task: Task, split: Split, scores: np.ndarray, scoring: Scoring
+    task: Task, split: Split, true_stages: Sequence[np.ndarray], count: int, scoring: Scoring
 ) -> list[Outcome]:
-    """Sets the model's own history against the true one, for the dialogs that have `scores`."""
-    split = split.subset(slice(len(scores)))
-    stages = task.own_history_scores([split], lambda splits: scoring(splits[0]))
+    """Sets the model's own history against the true one, for the first `count` dialogs."""
+    split, scores = split.subset(slice(count)), true_stages[-1][:count]
+    known = [stage[:count].copy() for stage in true_stages]
+    stages = task.own_history_scores([split], lambda splits: scoring(splits[0]), known)
     dialogs, outcomes = [split.dialog(index) for index in range(len(split))], []
     ranks = zip(true_ranks(dialogs, scores), true_ranks(dialogs, stages[-1]), strict=True)
     for index, (true, own) in enumerate(ranks):

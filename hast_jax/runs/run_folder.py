@@ -1,9 +1,10 @@
 """The files of a run's folder."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ TrainingAnswers = list[
 ]  # It holds the text and word ids of each training answer.
 
 
+def evaluation_folder(run: epath.Path, parts: Sequence[str], limit: int | None) -> epath.Path:
+    """Names a run's folder of results after the `parts` that are not empty."""
+    return run / "evaluation" / "_".join(filter(None, [*parts, f"first_{limit}" if limit else ""]))
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path).strip():
@@ -47,6 +53,9 @@ class RunFolder:
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints" / phase)
+
+    def own_answers_file(self, phase: str) -> epath.Path:
+        return self.checkpoints(phase).folder / "own_answers.json"
 
     def trained_phases(self) -> list[str]:
         return [
@@ -75,24 +84,37 @@ class RunFolder:
         return self._header().get("export") if self._present(EXPORTED_WEIGHTS, _HEADER) else None
 
     def read(self) -> RunRecord:
-        documents = {_HEADER: self._header()}
-        for name in ("config.json", _SEEN[0], *self._present(*_SEEN[1:])):
-            documents[name] = read_json(self.path / name)
-        try:
-            migrations.migrate(documents)
-            with error_context(self.path / "config.json"):
-                settings = Settings.from_dict(documents["config.json"], stored=True)
-            header = documents[_HEADER]
+        with self._documents(_SEEN[0], *self._present(*_SEEN[1:])) as documents:
+            header, (settings, origins) = documents[_HEADER], self._inputs(documents)
             return RunRecord(
                 settings=settings,
                 tokenizer=self._tokenizer(header),
-                origins={name: SplitOrigin.from_dict(own) for name, own in header["data"].items()},
+                origins=origins,
                 features=FeatureKind(**header["features"]),
                 generated=header["generated_data"],
                 seen=Seen(*(np.array(documents.get(name, []), np.uint64) for name in _SEEN)),
                 trains_in_file_order=header["trains_in_file_order"],
                 region_details=tuple(header.get("region_details", ())),
             )
+
+    def read_inputs(self) -> tuple[Settings, dict[str, SplitOrigin]]:
+        """Returns the config and the data's origins, without opening a pretrained model."""
+        with self._documents() as documents:
+            return self._inputs(documents)
+
+    def _inputs(self, documents: migrations.Documents) -> tuple[Settings, dict[str, SplitOrigin]]:
+        with error_context(self.path / "config.json"):
+            settings = Settings.from_dict(documents["config.json"], stored=True)
+        origins = documents[_HEADER]["data"]
+        return settings, {name: SplitOrigin.from_dict(own) for name, own in origins.items()}
+
+    @contextlib.contextmanager
+    def _documents(self, *more: str) -> Iterator[migrations.Documents]:
+        documents = {_HEADER: self._header()}
+        documents |= {name: read_json(self.path / name) for name in ("config.json", *more)}
+        try:
+            migrations.migrate(documents)
+            yield documents
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"The JSON files of {self.path} have been altered ({error!r})."

@@ -15,6 +15,7 @@ from hast_jax.runs.run_record import fixed_values
 METRICS = "error", "mrr", "r@1", "r@5", "r@10", "mean_rank", "ndcg", "stage_one.mrr"
 # Scores that differ in one of these answer different questions, so they share no mean.
 _CONDITIONS = "split", "dialogs", "games", "withheld", "history"
+_SCORED = "phase", "epoch", "stage"
 
 
 class _Run(NamedTuple):
@@ -54,19 +55,21 @@ def _read(folder: RunFolder, evaluation: str) -> _Run:
     return _Run(folder, seeds, settings | conditions, metrics)
 
 
-def _lineage(folder: RunFolder) -> tuple[tuple[int, ...], dict[str, Any]]:
+def _lineage(folder: RunFolder, *later: str) -> tuple[tuple[int, ...], dict[str, Any]]:
     """Returns the seeds, and all else that decides the weights, of a run and of its start."""
-    record = folder.read()
-    config, values = record.settings, fixed_values(record.settings)
+    config, origins = folder.read_inputs()
+    values, later = fixed_values(config), (*later, str(folder.path))
     seeds = (values.pop("seed"),)
     values |= {f"{phase}.epochs": getattr(config, phase).epochs for phase in PHASES}
     idle = tuple(f"{phase}." for phase in PHASES if not getattr(config, phase).epochs)
     values = {key: own for key, own in values.items() if not key.startswith(idle)}
     values["max_steps"] = config.max_steps
-    values |= {f"data.{name}_digest": origin.digest for name, origin in record.origins.items()}
+    values |= {f"data.{name}_digest": origin.digest for name, origin in origins.items()}
     # Runs that start from seeds of one config belong together, whatever those folders are called.
-    if config.init_from and (start := RunFolder(config.init_from)).trained_phases():
-        earlier_seeds, earlier = _lineage(start)
+    # A run that was moved to where its start lay names itself.
+    start = RunFolder(config.init_from) if config.init_from not in ("", *later) else None
+    if start and start.trained_phases():
+        earlier_seeds, earlier = _lineage(start, *later)
         del values["init_from"]
         return seeds + earlier_seeds, values | flatten({"init_from": earlier})
     return seeds, values
@@ -83,6 +86,10 @@ def _row(group: Sequence[_Run], differing: Sequence[str]) -> dict[str, Any]:
         "name": _common_name(names),
         "runs": [str(run.folder.path) for run in group],
         "seeds": [run.seeds[0] for run in group],
+        # Each run picks its own best weights, which may be those of another phase or stage.
+        "scored": [
+            {key: run.metrics[key] for key in _SCORED if key in run.metrics} for run in group
+        ],
         "settings": {key: settings[key] for key in differing if key in settings},
         "metrics": {key: summary([run.metrics[key] for run in group]) for key in shared},
     }

@@ -101,6 +101,8 @@ class RunRecord:
 def fixed_values(settings: Settings) -> dict[str, Any]:
     values = flatten(dataclasses.asdict(settings))
     values["data.features"] = "files" if settings.data.has_features else "none"
+    if not settings.model.reranker:
+        del values["model.rerank_design"]
     for key in (
         "init_from",
         "data.glove",

@@ -24,8 +24,7 @@ class Task:
     encoders: ClassVar[dict[str, type[DialogEncoder]]]
     scorers: ClassVar[dict[str, type[Scorer]]]
     metric: str  # It names the task's main metric.
-    why_no_chat = ""
-    gives_answers = False  # Then the model's own answers can stand in a history.
+    gives_answers = False  # Then the model can chat, and its own answers can stand in a history.
     question_types: ClassVar[dict[str, str]]  # The first pattern that matches gives the type.
     wording: ClassVar[dict[str, str]]  # The report takes these phrases.
 
@@ -65,7 +64,10 @@ class Task:
         raise NotImplementedError
 
     def own_history_scores(
-        self, splits: Sequence[Split], score: Callable[[Sequence[Split]], list[np.ndarray]]
+        self,
+        splits: Sequence[Split],
+        score: Callable[[Sequence[Split]], list[np.ndarray]],
+        known: list[np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         """Returns the scores after each stage, had the model given the earlier answers itself."""
         raise UserError(

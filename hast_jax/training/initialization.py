@@ -57,12 +57,10 @@ def initial_params(model: Network, settings: Settings, split: Split) -> Params:
             say("The embeddings come from init_from, so data.glove is not read.")
         source = TrainedRun.load(settings.init_from, settings.init_phase)
         say(f"Starting from {source.path}, with {source.choice}.")
-        params = source.params
-        if settings.model.reranker and source.choice.trained_stages == 1:
-            say("Those weights have no trained re-ranker, so that stage starts untrained.")
-        if settings.model.reranker and "reranker" not in params:
-            return {**params, "reranker": random_params()["reranker"]}
-        return params
+        if not settings.model.reranker or source.choice.trained_stages > 1:
+            return source.params
+        say("Those weights have no trained re-ranker, so that stage starts untrained.")
+        return {**source.params, "reranker": random_params()["reranker"]}
     params, tokenizer = random_params(), model.text.tokenizer
     if isinstance(model.text, PretrainedText):
         params[model.text.weights_name] = model.text.published_weights()
@@ -85,6 +83,8 @@ def inherits_reranker(settings: Settings) -> bool:
 def require_same_model(source: RunRecord, settings: Settings, features: FeatureKind) -> None:
     theirs, ours = dataclasses.asdict(source.settings.model), dataclasses.asdict(settings.model)
     theirs["reranker"] |= ours["reranker"] and settings.joint.epochs > 0  # That phase can add one.
+    if not inherits_reranker(settings):
+        theirs["rerank_design"] = ours["rerank_design"]
     if Path(theirs["pretrained"]).name == Path(ours["pretrained"]).name:  # A folder may have moved.
         theirs["pretrained"] = ours["pretrained"]
     differences = [

@@ -27,6 +27,7 @@ from hast_jax.training.initialization import inherits_reranker
 from hast_jax.training.interruption import Interruption
 from hast_jax.training.memory import fitted_batches
 from hast_jax.training.meter import Meter
+from hast_jax.training.own_answers import save_own_answers, with_own_answers
 from hast_jax.training.phases import Phase
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
@@ -66,20 +67,26 @@ class Trainer:
                     self.run.set_aside([later.name for later in phases[index + 1 :]])
                     state = parallel.replicate(saved or start(params))
                     if not done:
-                        self._validate_start(phase, phases[:index], state.params)
+                        self._begin(phase, phases[:index], state.params)
                     params, trained = self._train_phase(phase, state, done), True
         if trained:
             self.run.set_aside_evaluations()
 
-    def _validate_start(self, phase: Phase, earlier: list[Phase], params: Params) -> None:
-        """A fine-tuning may do harm, so the weights before it compete for the best."""
+    def _begin(self, phase: Phase, earlier: list[Phase], params: Params) -> None:
+        """Uses the trained weights that a phase starts from, if there are any."""
         before = [other for other in earlier if other.steps]
-        if before and phase.dense:
-            self._validate(phase, 0, params, before[-1].reranks)
-        elif not before and self.settings.init_from:
-            self._validate(phase, 0, params, inherits_reranker(self.settings))
+        if not (before or self.settings.init_from):
+            return
+        reranks = before[-1].reranks if before else inherits_reranker(self.settings)
+        # A fine-tuning may do harm, so the weights before it compete for the best.
+        if phase.dense or not before:
+            self._validate(phase, 0, params, reranks)
+        if phase.settings.own_history:
+            save_own_answers(self.run, self.settings, phase, self.model, params, reranks)
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
+        if phase.settings.own_history:
+            phase = with_own_answers(self.run, phase)
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:

@@ -61,7 +61,7 @@ def plan_run(
         require_own_image_tokens(tokenizer.published, features)
     for name, limit in (("train", data.train_limit), ("val", data.val_limit)):
         if limit:
-            splits[name] = splits[name].by_image_id().subset(slice(limit))
+            splits[name] = splits[name].by_image_id(limit)
     in_file_order = earlier is not None and earlier.trains_in_file_order
     phases = plan_phases(
         settings, splits["train"] if in_file_order else splits["train"].by_image_id()

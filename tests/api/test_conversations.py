@@ -26,10 +26,18 @@ def hacan(sample, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "config", ["hacan_hast", "late_fusion", "synergistic", "synergistic_generative"]
+    ("config", "changes"),
+    [
+        ("hacan_hast", {}),
+        ("late_fusion", {}),
+        ("synergistic", {}),
+        ("synergistic_generative", {}),
+        ("hciae_hast", {"reranker": True, "rerank_design": "repeats"}),
+        ("hciae_hast", {"hears_answers": False}),
+    ],
 )
-def test_scores_equal_those_of_evaluate(sample, data, tmp_path, config):
-    write_run(tmp_path, sample, config)
+def test_scores_equal_those_of_evaluate(sample, data, tmp_path, config, changes):
+    write_run(tmp_path, sample, config, **changes)
     model = hast_jax.load(tmp_path)
     expected = Predictor(model.run.model, sample.split, 4).scores(model.run.params)[-1]
     for index, (dialog, rows) in enumerate(zip(data["dialogs"][:2], expected, strict=False)):

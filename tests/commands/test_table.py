@@ -59,6 +59,17 @@ def test_runs_belong_together_only_if_their_starts_do(cli, make_run):
     ]
 
 
+def test_a_run_that_lies_where_its_start_did_is_read_once(cli, make_run, tmp_path):
+    run = make_run("tuned", 0.5, init_from=str(tmp_path / "tuned"))
+    assert cli.result("table", run)["groups"][0]["seeds"] == [0]
+
+
+def test_a_row_names_the_weights_that_each_run_picked(cli, finished_run):
+    metrics = json.loads((finished_run / "evaluation" / "val" / "metrics.json").read_text())
+    [scored] = cli.result("table", finished_run)["groups"][0]["scored"]
+    assert scored == {key: metrics[key] for key in ("phase", "epoch", "stage")}
+
+
 def test_a_run_that_would_count_twice_or_lacks_the_scores_is_refused(cli, make_run, tmp_path):
     first, second = make_run("a", 0.5), make_run("b", 0.5)
     assert "have the same config and seed" in cli.error("table", first, second)

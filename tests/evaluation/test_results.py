@@ -1,14 +1,18 @@
 """The command behind docs/results.md."""
 
 import dataclasses
+import re
+import shutil
 
+import numpy as np
 import pytest
 
-from benchmarks import history_use, result_tables, trial_runs
-from benchmarks.results import PAGE, with_tables
-from benchmarks.trials import TRIALS, Trial
-from hast_jax.core.files import write_json
+from benchmarks import gain_tables, history_use, paper_tables, trial_runs
+from benchmarks.results import PAGE, TABLES, with_tables
+from benchmarks.trials import FINAL, FINAL_OWN, TRIALS, Trial, with_starts
+from hast_jax.core.files import read_json, write_json
 from hast_jax.core.keys import flatten
+from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.trained_run import TrainedRun
 
@@ -29,7 +33,14 @@ def differences(*names):
         ("hacan_paper_0", "hacan_exact", {"hast.top_k": 99}),
         ("hacan_paper_0", "hacan_paper_2", {"seed": 2}),
         ("hciae_paper", "hciae_no_advantage", {"hast.control": "no_advantage"}),
-        ("synergistic", "pool_10", {"model.rerank_pool": 10, "joint.epochs": 1}),
+        ("synergistic_paper", "pool_10", {"model.rerank_pool": 10, "joint.epochs": 1}),
+        ("rerank_top", "rerank_residual", {"model.rerank_design": "residual"}),
+        ("synergistic", "synergistic_alone", {"model.reranker": False}),
+        ("generative", "generative_alone", {"model.reranker": False}),
+        ("history_control", "history_own", {"hast.own_history": 0.5}),
+        ("true_history_1", "own_history_1", {"hast.own_history": 0.5}),
+        ("transformer_true", "transformer_own", {"hast.own_history": 0.5}),
+        ("scenes_paper_2", "scenes_placebo_2", {"hast.control": "placebo"}),
     ],
 )
 def test_compared_trials_differ_only_in_what_is_tested(control, trial, expected):
@@ -65,15 +76,61 @@ def test_contrasts_are_in_points_and_pair_a_single_seed_with_its_twin(tmp_path):
         tallies = {"mrr": mrr.get(name, 0.4), "withheld": 0.1, "tampered": 0.01}
         content = {key: [[10 * mean] * 3, [10] * 3] for key, mean in tallies.items()}
         write_json(tmp_path / name / trial_runs.PROBES_FILE, content)
-    rows = {label: cells[0] for label, *cells in result_tables.contrast_rows(tmp_path)}
+    rows = {label: cells[0] for label, *cells in paper_tables.contrast_rows(tmp_path)}
     assert rows["HAST - No advantage"] == "-2.00 (-2.00, -2.00)"
     assert rows["HAST, k = 99 - No advantage"] == "-1.00 (-1.00, -1.00)"
 
 
+def test_a_history_table_has_the_scores_of_table_and_the_gains_in_one_half(
+    finished_run, source_dir, tmp_path
+):
+    dialogs = read_json(source_dir / "visdial_1.0_val.json")["data"]["dialogs"]
+
+    def records(true_rank):
+        for number, dialog in enumerate(dialogs):
+            for round_id, turn in enumerate(dialog["dialog"], start=1):
+                ranks = np.arange(len(turn["answer_options"])) - turn["gt_index"]
+                ranks = (ranks + true_rank(number) - 1) % len(ranks) + 1
+                yield {
+                    "image_id": dialog["image_id"],
+                    "round_id": round_id,
+                    "ranks": ranks.tolist(),
+                }
+
+    # The second arm gains only with its own history, and only on the last three of five dialogs.
+    for size, name in enumerate("ab", start=1):
+        run = shutil.copytree(finished_run, tmp_path / name)
+        write_json(run / "config.json", read_json(run / "config.json") | {"batch_size": size})
+        for folder in (FINAL, FINAL_OWN):
+            gains = (name, folder) == ("b", FINAL_OWN)
+            ranks = records(lambda number, gains=gains: 2 - (gains and number >= 2))
+            write_json(run / "evaluation" / folder / "ranks.json", list(ranks))
+            write_json(run / "evaluation" / folder / "metrics.json", {"mrr": 0.5 + 0.25 * gains})
+    none, arms = "+0.00 (+0.00, +0.00)", {"A": ["a"], "B": ["b"]}
+    for half, gain in enumerate((none, "+50.00 (+50.00, +50.00)")):
+        assert list(gain_tables.history_rows(tmp_path, half, arms))[1:] == [
+            ("A", "0.5000", "0.5000", "", ""),
+            ("B", "0.5000", "0.7500", none, gain),
+        ]
+
+
+def test_about_half_the_rounds_of_the_generated_scenes_follow_a_pick(tmp_path):
+    scenes.write_split(tmp_path, "val", range(200), picks=2)
+    data, needs_answer = read_json(tmp_path / "visdial_1.0_val.json")["data"], []
+    for dialog in data["dialogs"]:
+        for question in (data["questions"][turn["question"]] for turn in dialog["dialog"]):
+            about_it = bool(re.search(r"\bits?\b", question))
+            if not about_it:
+                picked = question == "pick one of them"
+            needs_answer.append(about_it and picked)
+    assert np.mean(needs_answer) == pytest.approx(0.5, abs=0.05)
+
+
 def test_only_the_marked_tables_are_rewritten():
     page = "Text\n\n<!-- table: a -->\n\n| old |\n|---|\n\nMore\n\n| kept |\n"
-    table = result_tables.markdown(["x", "y"], [["1", "2"]])
-    expected = "Text\n\n<!-- table: a -->\n\n| x | y |\n|---|---|\n| 1 | 2 |\n\nMore\n\n| kept |\n"
-    assert with_tables(page, {"a": table}) == expected
-    for name in ("models", "arms", "contrasts", *result_tables.ABLATIONS):
+    page += "\n<!-- table: b -->\n\n| not asked for |\n"
+    assert with_tables(page, {"a": "| new |\n"}) == page.replace("| old |\n|---|", "| new |")
+    assert list(with_starts(["pool_10"])) == ["primary", "pool_10"]
+    for name, table in TABLES.items():
+        assert set(table.trials) <= TRIALS.keys()
         assert f"<!-- table: {name} -->\n\n|" in PAGE.read_text()

@@ -18,6 +18,9 @@ from tests.samples import KEYS, objective_of
 VARIANTS = {
     "HACAN": ("hacan_hast", {}),
     "without FCA": ("hacan_hast", {"co_attention": False}),
+    "without history": ("hacan_hast", {"co_attention": False, "fuse_history": False}),
+    "without answers": ("hacan_hast", {"hears_answers": False}),
+    "late fusion without answers": ("late_fusion", {"hears_answers": False}),
     "without ECA-1": ("hacan_hast", {"blocks": 1, "eca_heads": 0}),
     "without ECA-16": ("hacan_hast", {"blocks": 1, "eca_heads": 1}),
     "without RS": ("hacan_hast", {"blocks": 1}),

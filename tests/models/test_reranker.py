@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hast_jax.core.ranking import all_ranks
+from hast_jax.models.heads.repeats import Heard, Repeats
 from hast_jax.models.heads.reranker import merged_scores, training_set
 from hast_jax.objectives.terms import round_losses
+from hast_jax.tasks.visdial.batching import visdial_dialogs
 from tests.reference import training as reference
 from tests.reference.layers import softmax
 from tests.reference.model import Literal
@@ -24,29 +26,82 @@ def best_first(scores):
     return sorted(range(len(scores)), key=lambda option: -scores[option])
 
 
+def second_scores(literal, dialog, t, options):
+    turn, encoded = dialog.rounds[t], literal.encode(dialog)[t]
+    first = literal.scores(dialog)[t]
+    return np.array(
+        [
+            literal.second_score(encoded, turn.question, turn.options[n])
+            + literal.added_score(dialog, t, turn.options[n], first[n])
+            for n in options
+        ]
+    )
+
+
 @pytest.mark.parametrize(
-    "config", ["synergistic", "hacan_synergistic", "late_fusion", "hciae_hast"]
+    ("config", "design"),
+    [
+        ("synergistic", "paper"),
+        ("hacan_synergistic", "paper"),
+        ("late_fusion", "top"),
+        ("hciae_hast", "residual"),
+        ("hciae_hast", "repeats"),
+    ],
 )
-def test_the_top_options_are_reordered_by_eq_7_to_10(sample, config):
-    model = sample.model(config, reranker=True)
+def test_the_top_options_are_reordered_by_eq_7_to_10(sample, config, design):
+    model = sample.model(config, reranker=True, rerank_design=design)
     params, batch = sample.params(model), sample.batch(model, [0, 1])
     apply, literal = jax.jit(model.apply), Literal(model, params)
     final = apply({"params": params}, batch)[-1]
     for scores, dialog in zip(final, sample.dialogs, strict=False):
-        rounds = zip(
-            scores, dialog.rounds, literal.encode(dialog), literal.scores(dialog), strict=False
-        )
-        for row, turn, encoded, first in rounds:
+        for t, (row, first) in enumerate(zip(scores, literal.scores(dialog), strict=False)):
             top, rest = best_first(first)[:4], best_first(first)[4:]
-            second = np.array(
-                [literal.second_score(encoded, turn.question, turn.options[n]) for n in top]
-            )
+            second = second_scores(literal, dialog, t, top)
             np.testing.assert_allclose(row[np.array(top)], np.log(softmax(second)), atol=1e-4)
             order = np.argsort(ranks_of(row))[: len(first)].tolist()
             assert order == [top[n] for n in best_first(second)] + rest
 
     other_truth = batch._replace(targets=(batch.targets + 1) % 3)
     np.testing.assert_array_equal(apply({"params": params}, other_truth)[-1], final)
+
+
+def test_repeats_count_earlier_answers_and_never_the_rounds_own_or_a_later_one(sample):
+    def rows(*sentences):
+        return np.array([[[*own, *[0] * (3 - len(own))] for own in sentences]], np.int32)
+
+    said = rows([4]), rows([5, 6], [7], [7]), rows([8, 9], [10], [11])
+    dialogs = visdial_dialogs(None, said[0][0], *said[1:], sample.model().layout(training=False))
+    words = np.repeat(rows([4, 5], [8], [8, 9], [10], [11, 7])[:, None], 3, axis=1)
+    by_word = np.zeros((12, 4), np.float32)
+    by_word[9, 2] = 0.5
+    amounts = {"any_word": np.array([1.0, 10, 100, 0]), "by_word": by_word, "whole_answer": 1000.0}
+    params = jax.tree.map(jnp.asarray, amounts)
+    assert Repeats(12).apply({"params": params}, Heard.of(dialogs), words).tolist() == [
+        [[11, 0, 0, 0, 0], [1, 100, 1200.5, 0, 10], [1, 100, 1200.5, 1100, 10]]
+    ]
+
+
+def test_an_untrained_residual_keeps_the_ranks_of_stage_one(sample):
+    model = sample.model("hciae_hast", reranker=True, rerank_design="repeats")
+    batch = sample.batch(model, [0])
+    (first, final), _ = jax.jit(model.init_with_output)(KEYS.sampling, batch)
+    np.testing.assert_array_equal(ranks_of(final), ranks_of(first))
+
+
+def test_our_designs_train_only_where_evaluation_would_see_the_true_answer(sample):
+    model = sample.model("hciae_hast", reranker=True, rerank_design="repeats")
+    params, batch = sample.params(model), sample.batch(model, [0, 4])
+    literal, expected = Literal(model, params), np.zeros(batch.targets.shape)
+    for row, dialog in zip(expected, (sample.dialogs[0], sample.dialogs[4]), strict=True):
+        for t, (turn, first) in enumerate(zip(dialog.rounds, literal.scores(dialog), strict=True)):
+            if turn.target in (top := best_first(first)[:4]):
+                second = second_scores(literal, dialog, t, top)
+                row[t] = -np.log(softmax(second)[top.index(turn.target)])
+    losses = jax.jit(round_losses, static_argnums=(0, 4))(
+        model, params, batch, KEYS, objective_of(rerank=True)
+    )
+    assert 0 < np.count_nonzero(expected) < sum(len(sample.dialogs[n].rounds) for n in (0, 4))
+    np.testing.assert_allclose(losses["stage_two_loss"], expected, atol=2e-4)
 
 
 @given(

@@ -1,4 +1,4 @@
-"""The manual's loss term, whose gradient flows through rollouts, on both tasks."""
+"""The shipped loss terms and the manual's, whose gradients flow through rollouts."""
 
 import collections
 import re
@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 from hast_jax.data.batching import make_batch
+from hast_jax.objectives.tampered_terms import Consistency, Margin, Tampered
 from hast_jax.objectives.terms import round_losses, training_layout
 from tests.game_samples import GameSample
 from tests.reference import guessers
+from tests.reference.layers import softmax
 from tests.reference.model import Literal
 from tests.reference.training import n_pair_loss
 from tests.samples import KEYS, random_params
@@ -35,9 +37,33 @@ def total(model, batch, term):
     )
 
 
-@pytest.mark.parametrize("shape", ["narrow", "wide"])
-def test_on_dialogs_its_value_and_gradient_are_those_of_rebuilt_dialogs(sample, term, shape):
-    model, dialog = sample.model("hciae_hast", step_shape=shape), sample.dialogs[1]
+def after_a_wrong_answer(true, tampered, target):
+    return n_pair_loss(tampered, target, jnp)
+
+
+def beyond_the_margin(true, tampered, target):
+    return jnp.maximum(n_pair_loss(tampered, target, jnp) - n_pair_loss(true, target) - 0.004, 0)
+
+
+def divergence(true, tampered, target):
+    return softmax(true) @ jnp.log(softmax(true) / softmax(tampered, jnp))
+
+
+@pytest.mark.parametrize(
+    ("shipped", "later_loss", "shape", "index"),
+    [
+        (None, after_a_wrong_answer, "wide", 1),
+        (Tampered(), after_a_wrong_answer, "narrow", 1),
+        # In this dialog, wrong answers help, harm within the margin, and harm beyond it.
+        (Margin(margin=0.004), beyond_the_margin, "narrow", 5),
+        (Consistency(), divergence, "narrow", 1),
+    ],
+)
+def test_on_dialogs_its_value_and_gradient_are_those_of_rebuilt_dialogs(
+    sample, term, shipped, later_loss, shape, index
+):
+    term = shipped or term
+    model, dialog = sample.model("hciae_hast", step_shape=shape), sample.dialogs[index]
     params = sample.params(model)
     scores = Literal(model, params).scores(dialog)
 
@@ -54,12 +80,14 @@ def test_on_dialogs_its_value_and_gradient_are_those_of_rebuilt_dialogs(sample, 
             ]
             tampered = Literal(model, params, jnp).scores(dialog._replace(rounds=rounds))
             later = [
-                n_pair_loss(tampered[u], rounds[u].target, jnp) for u in range(t + 1, len(rounds))
+                later_loss(scores[u], tampered[u], rounds[u].target)
+                for u in range(t + 1, len(rounds))
             ]
             loss += sum(later) / len(later)
         return loss
 
-    actual = jax.value_and_grad(total(model, sample.batch(model, [1], size=2), term))(params)
+    actual = jax.value_and_grad(total(model, sample.batch(model, [index], size=2), term))(params)
+    assert actual[0] > 1e-4
     chex.assert_trees_all_close(actual, jax.value_and_grad(literal)(params), rtol=1e-3, atol=1e-5)
 
 
@@ -79,7 +107,8 @@ def test_on_games_its_value_is_that_of_rebuilt_games(term, tmp_path):
                 guessers.tampered_scores(params, game, model.settings, t, wrong), game.target
             )
         )
-    assert total(model, batch, term)(params) == pytest.approx(np.mean(losses), abs=1e-4)
+    for own in (term, Tampered()):
+        assert total(model, batch, own)(params) == pytest.approx(np.mean(losses), abs=1e-4)
 
 
 def test_dialogs_of_one_round_have_nothing_to_roll_out(sample, term):
@@ -88,4 +117,5 @@ def test_dialogs_of_one_round_have_nothing_to_roll_out(sample, term):
     batch = make_batch(
         sample.split.variants([0], [first]), [0], 1, training_layout(model, [(1.0, term)])
     )
-    assert total(model, batch, term)(sample.params(model)) == 0
+    for own in (term, Consistency()):
+        assert total(model, batch, own)(sample.params(model)) == 0

@@ -42,7 +42,9 @@ def hacan(params, dialog, settings, xp=np):
     v = h = xp.zeros(settings.hidden_size)
     for regions, rows, words, memory in _rounds(params, dialog, xp):
         v, h, q = _hacan_round(weights, regions, rows, words, v, h, settings, xp)
-        z = xp.tanh(linear(weights["fusion"], xp.concatenate([v, h, q])))  # Eq. 9
+        z = xp.tanh(
+            linear(weights["fusion"], xp.concatenate([v, h * settings.fuse_history, q]))
+        )  # Eq. 9
         yield Encoded(z, h, (words[-1], memory), regions)
 
 

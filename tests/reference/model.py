@@ -15,6 +15,8 @@ class Literal:
         self._vectors = {}
 
     def encode(self, dialog):
+        if not self.settings.hears_answers:
+            dialog = dialog._replace(rounds=[turn._replace(answer=[]) for turn in dialog.rounds])
         return list(self._encoder(self.params, dialog, self.settings, self.xp))
 
     def scores(self, dialog):
@@ -43,6 +45,22 @@ class Literal:
         pair = lstm(weights["lstm"], self._embed([*question, START, *answer, END]), xp)[0][-1]
         image = mfb_attention(weights["attention"], encoded.regions, pair, encoded.history, xp=xp)
         return mfb(weights["fusion"], image, pair, encoded.history, xp=xp) @ weights["score"]
+
+    def added_score(self, dialog, t, answer, first):
+        """What our own designs add to that."""
+        design = self.settings.rerank_design
+        if design != "repeats":
+            return first * (design == "residual")
+        weights = self.params["reranker"]["repeats"]
+        earlier = [turn.answer for turn in dialog.rounds[:t]]
+        total = first + weights["whole_answer"] * (answer in earlier)
+        said = [word for own in earlier for word in own]
+        places = dialog.caption, dialog.rounds[t].question, said, answer
+        for word in answer:
+            for kind, place in enumerate(places):
+                if word in place:
+                    total += weights["any_word"][kind] + weights["by_word"][word, kind]
+        return total
 
     def _similarity(self, encoded, option):
         """HAST Section 3.3, and Synergistic Eq. 5 over its temperature."""

@@ -2,7 +2,7 @@
 
 A scene has a thing in each of three places. A dialog asks what is in a place and then asks
 about "it". The image holds the answer, and only the history says which thing "it" is.
-Once in a dialog the answerer picks the thing, so that an earlier answer matters too.
+Sometimes the answerer picks the thing, so that an earlier answer matters too.
 """
 
 from pathlib import Path
@@ -48,7 +48,8 @@ ROUNDS = 10
 NOISE = 0.02
 
 
-def write_split(folder: Path, split: str, image_ids: range) -> None:
+def write_split(folder: Path, split: str, image_ids: range, picks: int = 1) -> None:
+    """`picks` says how many of a dialog's three things the answerer picks."""
     rng = np.random.default_rng(image_ids.start)
     sizes = np.array([len(answers) for answers, _ in PROPERTIES])
     # Each thing's properties, as indices into ANSWERS.
@@ -60,7 +61,7 @@ def write_split(folder: Path, split: str, image_ids: range) -> None:
         {
             "image_id": image_id,
             "caption": f"a scene with {ANSWERS[rng.choice(scene[:, 0])]}",
-            "dialog": _rounds(scene, questions, rng),
+            "dialog": _rounds(scene, questions, picks, rng),
         }
         for image_id, scene in zip(image_ids, scenes, strict=True)
     ]
@@ -79,12 +80,12 @@ def write_split(folder: Path, split: str, image_ids: range) -> None:
 
 
 def _rounds(
-    scene: np.ndarray, questions: dict[str, int], rng: np.random.Generator
+    scene: np.ndarray, questions: dict[str, int], picks: int, rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     said, picked = [], rng.integers(len(PLACES))
     for topic, place in enumerate(rng.permutation(len(PLACES))):
         asked = [0, *rng.permutation(range(1, len(PROPERTIES)))[: rng.integers(2, 4)]]
-        if topic == picked:
+        if (topic - picked) % len(PLACES) < picks:
             place, asked = rng.integers(len(PLACES)), asked[1:]
             said.append(("pick one of them", ANSWERS.index(PICKS[place])))
         for index in asked:

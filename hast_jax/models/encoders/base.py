@@ -29,6 +29,7 @@ class Encoding(NamedTuple):
     regions: jax.Array  # [B, R, D]
     region_mask: jax.Array  # [B, R]
     attention: Attention = Attention()
+    heard: Any = None  # The network adds the dialog's words, if its re-ranker reads them.
     # Only a pretrained transformer gives the last two, which its re-ranker hangs branches on.
     forks: Any = None  # [B, T] where each question ends in the trunk
     past: Any = None  # the trunk's keys and values
@@ -52,6 +53,7 @@ class DialogEncoder(Part):
     reads_transcript: ClassVar[bool] = False
     reranker_name: ClassVar[str] = "synergistic"  # The key model.reranker turns that part on.
     lstm_layers: int = at_least(1, default=2)
+    hears_answers: bool = True
 
     @property
     def context_size(self) -> int | None:

@@ -54,6 +54,7 @@ class RolloutState(NamedTuple):
 
 class Hacan(DialogEncoder):
     co_attention: bool = True
+    fuse_history: bool = True
     history_gate: bool = True
     eca_heads: int = at_least(0, default=16)
     blocks: int = at_least(1, default=3)
@@ -186,5 +187,7 @@ class Hacan(DialogEncoder):
 
     def _fuse(self, features: Triplet[jax.Array], train: bool = False) -> jax.Array:
         """Returns the encoding of Eq. 9."""
+        if not self.fuse_history:
+            features = features._replace(history=jnp.zeros_like(features.history))
         joined = self.drop(jnp.concatenate(features, axis=-1), deterministic=not train)
         return jnp.tanh(self.fusion(joined))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hast_jax.core.padding import NONE, PAD
+from hast_jax.core.padding import PAD
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.advantage import says_the_same
 from hast_jax.models.encoders.base import Encoding
@@ -16,6 +16,8 @@ from hast_jax.models.transformer.branches import branch_means
 
 class BranchReranker(Reranker):
     """It adds a correction to stage one's score, which starts at 0 and so at stage one's ranks."""
+
+    draws_options = reads_words = False
 
     def setup(self) -> None:
         text: Any = self.text
@@ -37,12 +39,3 @@ class BranchReranker(Reranker):
         added = branch_means(self.text, *trunk, distinct, self.score, *noise)
         scores = first + jnp.take_along_axis(added, original, axis=-1)
         return jnp.where(words[..., 0] == PAD, -jnp.inf, scores)
-
-    @nn.nowrap
-    def training_set(
-        self, key: jax.Array, scores: jax.Array, targets: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Takes the options that evaluation will, which may lack the true one."""
-        _, chosen = jax.lax.top_k(scores, min(self.rerank_top, scores.shape[-1]))
-        is_true = chosen == targets[..., None]
-        return chosen, jnp.where(is_true.any(axis=-1), is_true.argmax(axis=-1), NONE)

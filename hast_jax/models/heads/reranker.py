@@ -5,11 +5,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hast_jax.core.keys import at_least
-from hast_jax.core.padding import PAD
+from hast_jax.core.keys import at_least, one_of
+from hast_jax.core.padding import NONE, PAD
 from hast_jax.data.batch import EncoderInputs
 from hast_jax.hast.advantage import adverse_answers
 from hast_jax.models.encoders.base import Encoding
+from hast_jax.models.heads.repeats import Repeats
 from hast_jax.models.layers.arithmetic import exact_matmul
 from hast_jax.models.layers.attention import Memory
 from hast_jax.models.layers.mfb import Mfb, MfbAttention
@@ -17,16 +18,37 @@ from hast_jax.models.part import MfbPart
 
 
 class Reranker(MfbPart):
+    """Each `rerank_design` changes one more thing than the one before it.
+
+    `top` trains on the options that evaluation will choose, `residual` adds to stage one's scores,
+    and `repeats` also scores the words that an answer shares with its dialog.
+    """
+
+    rerank_design: str = one_of("paper", "top", "residual", "repeats")
     rerank_top: int = at_least(2, default=10)
     rerank_pool: int = at_least(1, default=30)
+
+    @property
+    def draws_options(self) -> bool:
+        return self.rerank_design == "paper"
+
+    @property
+    def reads_words(self) -> bool:
+        return self.rerank_design == "repeats"
+
+    @property
+    def _residual(self) -> bool:
+        return self.rerank_design in ("residual", "repeats")
 
     def setup(self) -> None:
         self.reader = self.text.reader(self.hidden_size, 1, name="lstm")
         self.attention = self.mfb(MfbAttention, guidances=2)
         self.fusion = self.mfb(Mfb, guidances=2)
         self.drop = nn.Dropout(self.dropout)
-        # The fused vector has unit length, not unit variance.
-        self.score = self.param("score", nn.initializers.normal(1), (self.mfb_size,))
+        self.repeats = Repeats(len(self.text.tokenizer))
+        # The fused vector has unit length, not unit variance. A residual starts at 0.
+        start = nn.initializers.zeros if self._residual else nn.initializers.normal(1)
+        self.score = self.param("score", start, (self.mfb_size,))
 
     def __call__(
         self,
@@ -38,7 +60,7 @@ class Reranker(MfbPart):
     ) -> jax.Array:
         """Scores the answers `words` [B, T, N, L] by Eq. 7-9. A blank answer gets -inf.
 
-        The paper's stage two makes no use of `first` [B, T, N], which are stage one's scores.
+        `first` [B, T, N] are stage one's scores, of which the paper makes no use.
         """
         encoding.require_whole("The re-ranker")
         asked = self.reader(inputs.dialogs.questions, inputs.embeddings).last()
@@ -52,6 +74,10 @@ class Reranker(MfbPart):
         keys, mask = self.attention.key(encoding.regions), encoding.region_mask[:, None, None]
         image = self.attention(Memory(encoding.regions, keys, mask), *guidances)
         scores = exact_matmul(self.fusion(image, *guidances), self.score)
+        if self._residual:
+            scores += first
+        if self.reads_words:
+            scores += self.repeats(encoding.heard, words)
         return jnp.where(words[..., 0] == PAD, -jnp.inf, scores)
 
     @nn.nowrap
@@ -59,8 +85,17 @@ class Reranker(MfbPart):
         self, key: jax.Array, scores: jax.Array, targets: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the options to train on [..., top], and the true one's place in them or NONE."""
-        chosen = training_set(key, scores, targets, self.rerank_top, self.rerank_pool)
-        return chosen, jnp.zeros_like(targets)
+        if self.draws_options:
+            chosen = training_set(key, scores, targets, self.rerank_top, self.rerank_pool)
+            return chosen, jnp.zeros_like(targets)
+        chosen = self.best_options(scores)
+        is_true = chosen == targets[..., None]
+        return chosen, jnp.where(is_true.any(axis=-1), is_true.argmax(axis=-1), NONE)
+
+    @nn.nowrap
+    def best_options(self, first: jax.Array) -> jax.Array:
+        """Returns the options [..., top] that evaluation re-ranks, given stage one's scores."""
+        return lax.top_k(first, min(self.rerank_top, first.shape[-1]))[1]
 
 
 def training_set(

@@ -33,10 +33,6 @@ class Guesswhat(Task):
         "transformer": TransformerGuesser,
     }
     scorers: ClassVar = {"discriminative": ObjectScorer}
-    why_no_chat = (
-        "is a GuessWhat?! guesser, which answers no questions. "
-        "`evaluate` and `report` show its guesses."
-    )
     question_types: ClassVar = {
         "place": rf"\b({_PLACES})",
         "colour": rf"\b({_COLOURS})\b",

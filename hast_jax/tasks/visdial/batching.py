@@ -75,6 +75,7 @@ def visdial_dialogs(
     layout: BatchLayout,
 ) -> Dialogs:
     """Takes captions [B, L], and questions and answers [B, T, L]. A blank question is padding."""
+    answers = answers * layout.hears_answers
     packer, pairs, transcript = layout.packer, joined_pairs(questions, answers)[:, :-1], None
     if layout.transcript:
         ended = packer.tokenizer.add_start_end(pairs, start=False)

@@ -10,6 +10,7 @@ from hast_jax.core.keys import wired
 from hast_jax.data.batch import Batch, BatchLayout, Dialogs, EncoderInputs, Sentences
 from hast_jax.models.encoders.base import Attention, Encoding
 from hast_jax.models.heads.beam_search import Beams
+from hast_jax.models.heads.repeats import Heard
 from hast_jax.models.heads.reranker import merged_scores
 from hast_jax.models.network import Network
 from hast_jax.tasks.visdial.losses import DialogForward
@@ -55,7 +56,7 @@ class Ranker(Network):
     ) -> jax.Array:
         """Returns the scores after both stages, given those of stage one."""
         assert self.reranker is not None
-        _, chosen = jax.lax.top_k(first, min(self.reranker.rerank_top, first.shape[-1]))
+        chosen = self.reranker.best_options(first)
         words = jnp.take_along_axis(option_words, chosen[..., None], axis=2)
         second = self.rerank(dialogs, encoding, words, jnp.take_along_axis(first, chosen, axis=-1))
         return merged_scores(first, chosen, second)
@@ -73,6 +74,8 @@ class Ranker(Network):
 
     def encode(self, dialogs: Dialogs, train: bool = False) -> Encoding:
         encoding = self.run_encoder(EncoderInputs(dialogs, self.embeddings), train)
+        if self.reranker and self.reranker.reads_words:
+            encoding = encoding._replace(heard=Heard.of(dialogs))
         # In a dot product this equals dropout on the candidates, one mask for a round's N.
         return encoding._replace(context=self.drop(encoding.context, deterministic=not train))
 

@@ -17,16 +17,19 @@ from hast_jax.tfds_builders.visdial_files import Dialog
 
 
 def own_history_scores(
-    splits: Sequence[Split], score: Callable[[Sequence[Split]], list[np.ndarray]]
+    splits: Sequence[Split],
+    score: Callable[[Sequence[Split]], list[np.ndarray]],
+    known: list[np.ndarray] | None = None,
 ) -> list[np.ndarray]:
     """Returns the scores [dialogs, T, N] after each stage.
 
     `splits` has the same dialogs for each member of an ensemble, and `score` takes such a list.
+    `known` are the scores under the true history, if the caller has them. They are overwritten.
     """
     dialogs = [[split.dialog(index) for index in range(len(split))] for split in splits]
     if not all(dialog.option_counts.all() for dialog in dialogs[0]):
-        raise UserError("--history own needs options in every round, and some rounds have none.")
-    stages = score(splits)  # The true answers are the first guess, and leave no trace.
+        raise UserError("A model can give its own answers only if every round has options.")
+    stages = known or score(splits)  # The true answers are the first guess, and leave no trace.
     guess = stacked([dialog.targets for dialog in dialogs[0]], stages[0].shape[:2])
     heard_later = np.arange(guess.shape[1]) < splits[0].lengths[:, None] - 1
     while (wrong := (guess != (choices := stages[-1].argmax(axis=-1))) & heard_later).any():
@@ -45,8 +48,7 @@ def own_history_scores(
 def _replayed(dialog: Dialog, choices: np.ndarray, final: int) -> Dialog:
     """Makes `choices` the answers. The first `final` rounds lose their options, to save work."""
     rounds = np.arange(len(dialog.questions))
-    return dialog._replace(
-        answers=dialog.options[rounds, choices[rounds]],
+    return dialog.hearing(choices)._replace(
         options=np.where(rounds[:, None] < final, NONE, dialog.options),
         targets=np.where(rounds < final, NONE, dialog.targets),
     )
