@@ -63,9 +63,8 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     results = folder / "evaluation"
     if not any(results.glob("val*/metrics.json")):  # Training writes the first of these at its end.
         say(f"Training {folder}")
-        config, overrides = trial.arguments()
-        start = [f"--config.init_from={folder.with_name(trial.start)}"] if trial.start else []
-        train = f"--config={config}", f"--workdir={folder}", *overrides, *start
+        config, overrides = trial.arguments(folder.parent)
+        train = f"--config={config}", f"--workdir={folder}", *overrides
         _run_module(folder, "hast_jax.main", *train, *_data(folder, trial, flags), timed=True)
     for name in trial.evaluations:
         if not (results / name / "metrics.json").exists():

@@ -1,6 +1,7 @@
 """The training runs behind `docs/results.md`. Runs that have a phase in common share it."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 SEEDS = (0, 1, 2)
@@ -24,8 +25,9 @@ class Trial(NamedTuple):
     evaluations: tuple[str, ...] = (LAST_PHASE,)
     on_scenes: bool = False  # whether it takes the generated scenes in place of the sample
 
-    def arguments(self) -> tuple[str, list[str]]:
-        return f"{self.config}:small", [f"--config.{override}" for override in self.overrides]
+    def arguments(self, workdir: Path = Path()) -> tuple[str, list[str]]:
+        start = [f"init_from={workdir / self.start}"] if self.start else []
+        return f"{self.config}:small", [f"--config.{own}" for own in (*self.overrides, *start)]
 
 
 def _after(start: str, config: str, *overrides: str, probed: bool = False) -> Trial:

@@ -1,6 +1,7 @@
 """A recipe's data, model and loss, for a training loop of one's own."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from hast_jax.core.keys import require_one_of
 from hast_jax.core.padding import NONE
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Loader
+from hast_jax.errors import UserError
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.evaluation.scorecard import Scorecard
@@ -22,6 +24,7 @@ from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import Config, load_settings
 from hast_jax.recipes.settings import PHASES
 from hast_jax.training.initialization import initial_params
+from hast_jax.training.own_answers import own_choices, with_own_answers
 from hast_jax.training.run_plan import plan_run
 
 
@@ -45,9 +48,20 @@ class Experiment:
     def initial_params(self) -> Params:
         return initial_params(self.model, self.settings, self.phase.split)
 
-    def batches(self, epochs: int = 1) -> Iterator[Batch]:
-        """Returns the batches of the next epochs, for one device. Each epoch has its own order."""
-        split, layout = self.phase.split, self.phase.layout(self.model)
+    def batches(self, epochs: int = 1, params: Params | None = None) -> Iterator[Batch]:
+        """Returns the batches of the next epochs, for one device. Each epoch has its own order.
+
+        In a phase with `own_history`, `params` are the weights that give the answers.
+        """
+        phase = self.phase
+        if phase.settings.own_history:
+            if params is None:
+                raise UserError(
+                    f"{phase.name}.own_history needs weights. Call batches(params=...)."
+                )
+            blocks = own_choices(self.settings, phase, self.model, params, phase.reranks)
+            phase = with_own_answers(phase, list(itertools.chain.from_iterable(blocks)))
+        split, layout = phase.split, phase.layout(self.model)
         loader = Loader(split, self.settings.batch_size, 1, layout, training=True)
         seed = self.settings.seed, PHASES.index(self.phase.name)
         first, self._epochs = self._epochs, self._epochs + epochs

@@ -93,10 +93,13 @@ def _phase_conflicts(settings: Settings, phase: str) -> Iterator[str]:
         yield f"{phase}.losses trains only the re-ranker, but model.reranker is False."
     if not any(term.uses_rollouts for _, term in objective):
         return
+    if phase == "dense":
+        yield "dense.losses cannot use rollouts, since that phase keeps only the annotated rounds."
     if settings.part("model.decoder", model.decoder).generative:
         yield (
-            "HAST does not work with the generative decoder, since every rollout would score all "
-            f"candidates word by word. Set {phase}.epochs=0, or model.decoder=discriminative."
+            f"{phase}.losses uses HAST's rollouts. HAST does not work with the generative decoder, "
+            "since every rollout would score all candidates word by word. "
+            f"Set {phase}.epochs=0, or model.decoder=discriminative."
         )
     if not model.hears_answers:
         yield (

@@ -48,8 +48,8 @@ class Trial:
         rng = np.random.default_rng(0)
 
         def drawn(like: Any) -> np.ndarray:
-            deviation = np.float32(min(like.shape[0], self.settings.model.hidden_size) ** -0.5)
-            return deviation * rng.standard_normal(like.shape, np.float32)
+            deviation = np.float32(min((*like.shape[:1], self.settings.model.hidden_size)) ** -0.5)
+            return np.asarray(deviation * rng.standard_normal(like.shape, np.float32))
 
         params = jax.tree.map(drawn, shapes)
         if isinstance(text := self.model.text, PretrainedText):

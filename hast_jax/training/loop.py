@@ -11,6 +11,7 @@ import numpy as np
 
 from hast_jax.core import hosts, parallel
 from hast_jax.core.console import progress, say
+from hast_jax.core.files import read_json, write_json
 from hast_jax.core.keys import flatten
 from hast_jax.data.batch import Batch
 from hast_jax.data.loader import Batches
@@ -27,7 +28,7 @@ from hast_jax.training.initialization import inherits_reranker
 from hast_jax.training.interruption import Interruption
 from hast_jax.training.memory import fitted_batches
 from hast_jax.training.meter import Meter
-from hast_jax.training.own_answers import save_own_answers, with_own_answers
+from hast_jax.training.own_answers import own_choices, with_own_answers
 from hast_jax.training.phases import Phase
 from hast_jax.training.steps import StepInputs, fresh_state, make_train_step
 
@@ -82,11 +83,22 @@ class Trainer:
         if phase.dense or not before:
             self._validate(phase, 0, params, reranks)
         if phase.settings.own_history:
-            save_own_answers(self.run, self.settings, phase, self.model, params, reranks)
+            self._save_own_answers(phase, params, reranks)
+
+    def _save_own_answers(self, phase: Phase, params: Params, rerank: bool) -> None:
+        """A resumed phase needs the same answers, but no longer has the weights that gave them."""
+        choices = []
+        for block in own_choices(self.settings, phase, self.model, params, rerank):
+            choices += block
+            if signal := self.interruption.pending(0, ask_now=True):
+                raise StoppedError(f"Stopped before the first step of phase {phase.name}.", signal)
+        if hosts.is_lead():
+            write_json(self.run.own_answers_file(phase.name), choices, indent=None)
+        hosts.wait_for_all()
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
         if phase.settings.own_history:
-            phase = with_own_answers(self.run, phase)
+            phase = with_own_answers(phase, read_json(self.run.own_answers_file(phase.name)))
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:

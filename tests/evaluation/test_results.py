@@ -131,6 +131,7 @@ def test_only_the_marked_tables_are_rewritten():
     page += "\n<!-- table: b -->\n\n| not asked for |\n"
     assert with_tables(page, {"a": "| new |\n"}) == page.replace("| old |\n|---|", "| new |")
     assert list(with_starts(["pool_10"])) == ["primary", "pool_10"]
-    for name, table in TABLES.items():
-        assert set(table.trials) <= TRIALS.keys()
-        assert f"<!-- table: {name} -->\n\n|" in PAGE.read_text()
+    assert {name for table in TABLES.values() for name in table.trials} <= TRIALS.keys()
+    # A table of our own designs joins the page once its trials have been run.
+    marked = set(re.findall(r"<!-- table: (\w+) -->\n\n\|", PAGE.read_text()))
+    assert paper_tables.tables().keys() <= marked <= TABLES.keys()

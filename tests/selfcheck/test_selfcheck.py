@@ -30,6 +30,10 @@ def test_it_passes_on_four_devices():
     assert 0 < exact["errors"]["gradients"] < 1e-5 < rounded["errors"]["gradients"] < 0.1
 
 
+def test_it_passes_with_a_reranker(cli):
+    assert cli.result("selfcheck", "--recipe", "hacan_synergistic", "--no_timing")["passed"] is True
+
+
 def with_wrong_values(*arguments):
     return jax.tree.map(lambda part: part.at[..., 0].set(0), table_lstm(*arguments))
 

@@ -1,9 +1,12 @@
 """Phases that train on the model's own answers."""
 
 import json
+import signal
 
 import pytest
 
+import hast_jax
+from hast_jax.errors import UserError
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.training.loop import Trainer
@@ -54,6 +57,30 @@ def test_a_resumed_phase_hears_the_same_answers(cli, source_dir, tmp_path, monke
     assert RunFolder(tmp_path / "resumed").checkpoints("hast").step("latest") == 4
     cli.result(*arguments)
     assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+def test_ctrl_c_while_the_model_answers_keeps_the_phase_before(
+    cli, source_dir, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "hast_jax.training.own_answers.say", lambda _: signal.raise_signal(signal.SIGINT)
+    )
+    cli.interrupted(*training(tmp_path, source_dir, *OWN))
+    assert "before the first step of phase hast" in cli.messages
+    assert RunFolder(tmp_path).trained_phases() == ["supervised"]
+
+
+def test_a_loop_of_ones_own_must_say_which_weights_answer(finished_run):
+    def histories(share, **weights):
+        flags = [f"--config.{own}" for own in (OWN[0], f"hast.own_history={share}")]
+        batches = hast_jax.Experiment(finished_run / "config.json", "hast", flags).batches(
+            **weights
+        )
+        return [batch.dialogs.history.tokens().tolist() for batch in batches]
+
+    with pytest.raises(UserError, match="needs weights"):
+        histories(1)
+    assert histories(1, params=TrainedRun.load(finished_run).params) != histories(0)
 
 
 def test_a_transformer_trains_on_them_from_another_runs_weights(cli, source_dir, tmp_path):
