@@ -38,20 +38,21 @@ HISTORY_TABLES: dict[str, tuple[int, Arms]] = {
             "With the term tampered": ["history_tampered"],
             "With the term margin": ["history_margin"],
             "With the term consistency": ["history_consistency"],
-            "Own history": ["history_own"],
+            "Own history, not marked": ["history_own"],
+            "Own history, marked": ["history_marked"],
         },
     ),
     "own_history": (
         REPORTING,
         {
             "True history": _seeds("true_history"),
-            "Own history": _seeds("own_history"),
+            "Own history, marked": _seeds("own_history"),
             "No answers at all": ["deaf"],
         },
     ),
     "transformer_history": (
         REPORTING,
-        {"True history": ["transformer_true"], "Own history": ["transformer_own"]},
+        {"True history": ["transformer_true"], "Own history, marked": ["transformer_own"]},
     ),
 }
 SCENES: Arms = {"Placebo": _seeds("scenes_placebo"), "HAST": _seeds("scenes_paper")}

@@ -10,6 +10,7 @@ _STAGE_ONE = "model.reranker=False", "joint.epochs=0", "hast.epochs=0"
 _PAPER = "model.rerank_design=paper"
 # Only their final weights count, so these runs need not score all of val as they go.
 _QUICK_VAL = "data.val_limit=128"
+_TRUE_HISTORY = "hast.own_history=0", "model.marks_own_answers=False"
 _TRANSFORMER_PHASE = "hast.epochs=1", "hast.losses=stage_one", "data.train_limit=3200"
 
 # These name folders of a run's results: the final weights, with the true history and with their
@@ -50,12 +51,13 @@ def _on_scenes(start: str, *overrides: str) -> Trial:
 
 RERANK_DESIGNS = "paper", "top", "residual", "repeats"
 WRONG_HISTORY_DESIGNS = {
-    "control": ("hast.own_history=0",),
+    "control": _TRUE_HISTORY,
     **{
-        term: ("hast.own_history=0", f"hast.losses=stage_one + {term}")
+        term: (*_TRUE_HISTORY, f"hast.losses=stage_one + {term}")
         for term in ("tampered", "margin", "consistency")
     },
-    "own": (),
+    "own": ("model.marks_own_answers=False",),
+    "marked": (),
 }
 HAST_ARMS = {
     "no_advantage": ("hast.control=no_advantage",),
@@ -119,17 +121,18 @@ TRIALS = {
             "hacan", "hacan_own_history", f"seed={seed}", *own, own=True
         )
         for seed in SEEDS
-        for arm, own in (("true", ["hast.own_history=0"]), ("own", []))
+        for arm, own in (("true", _TRUE_HISTORY), ("own", ()))
     },
-    "deaf": _final(
-        "", "hacan_own_history", "hast.own_history=0", "model.hears_answers=False", own=True
-    ),
+    "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
     "transformer": Trial("transformer", evaluations=()),
     **{
         f"transformer_{arm}": _final(
-            "transformer", "transformer", *_TRANSFORMER_PHASE, f"hast.own_history={share}", own=True
+            "transformer", "transformer", *_TRANSFORMER_PHASE, *own, own=True
         )
-        for arm, share in (("true", 0), ("own", 0.5))
+        for arm, own in (
+            ("true", ()),
+            ("own", ("hast.own_history=0.5", "model.marks_own_answers=True")),
+        )
     },
     "scenes": _on_scenes("", "supervised.epochs=30", "supervised.decay_every=20", "hast.epochs=0"),
     **{

@@ -13,6 +13,7 @@ from hast_jax.configs._base import defaults, with_variants
 
 def get_config(variant: str = "") -> ConfigDict:
     config = defaults()
+    config.model.marks_own_answers = True
     config.hast.update(losses="stage_one + stage_two", own_history=0.5, linear_decay=True)
     config.hast.update(epochs=2, learning_rate=2.5e-4)
     return with_variants(config, variant, hast={"learning_rate": 9e-4})

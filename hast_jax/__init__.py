@@ -16,6 +16,7 @@ from hast_jax import errors
 
 __all__ = [
     "Experiment",
+    "OwnAnswer",
     "configure",
     "errors",
     "evaluate",
@@ -26,6 +27,7 @@ __all__ = [
 ]
 _MODULES = {
     "Experiment": "api.experiments",
+    "OwnAnswer": "api.conversation",
     "configure": "core.runtime",
     "evaluate": "api.evaluation",
     "export": "api.exporting",
@@ -35,6 +37,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from hast_jax.api.conversation import OwnAnswer
     from hast_jax.api.evaluation import evaluate
     from hast_jax.api.experiments import Experiment
     from hast_jax.api.exporting import export

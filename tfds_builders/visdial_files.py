@@ -1,7 +1,6 @@
 """Reads and checks VisDial's dialog and dense annotation files."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,11 +40,6 @@ class Dialog(NamedTuple):
     @property
     def option_counts(self) -> np.ndarray:
         return (self.options != NONE).sum(axis=-1)
-
-    def hearing(self, choices: Sequence[int] | np.ndarray) -> Dialog:
-        """Returns the dialog with each round's chosen option as its answer in the history."""
-        rounds = len(self.questions)
-        return self._replace(answers=self.options[np.arange(rounds), choices[:rounds]])
 
 
 @dataclasses.dataclass(frozen=True)

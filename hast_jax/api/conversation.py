@@ -16,6 +16,12 @@ class Answer(NamedTuple):
     score: float
 
 
+class OwnAnswer(str):
+    """In a history, it is an answer that the model gave and that nobody has corrected."""
+
+    __slots__ = ()
+
+
 class AttentionMaps(NamedTuple):
     """Weights that sum to 1, or None where the encoder has no such attention."""
 
@@ -35,7 +41,7 @@ class Conversation(abc.ABC):
     def ask(self, question: str, top: int = 5) -> list[Answer]:
         """Returns the best answers. The first joins the history."""
         answers = self.answers(question, top)
-        self.history.append((question, answers[0].text))
+        self.history.append((question, OwnAnswer(answers[0].text)))
         return answers
 
     def answers(self, question: str, top: int = 5) -> list[Answer]:
@@ -48,7 +54,9 @@ class Conversation(abc.ABC):
         """Replaces the answer of that round, counted from 1."""
         if not 1 <= round_id <= len(self.history):
             raise UserError(f"There is no round {round_id}; {len(self.history)} were asked.")
-        self.history[round_id - 1] = self.history[round_id - 1][0], answer
+        # An own answer that the user confirms is as good as theirs.
+        confirmed = str(answer) if isinstance(answer, OwnAnswer) else answer
+        self.history[round_id - 1] = self.history[round_id - 1][0], confirmed
 
     def scores(self, question: str, candidates: Sequence[str]) -> np.ndarray:
         """Returns each candidate's score after the last stage, as `evaluate` computes it."""

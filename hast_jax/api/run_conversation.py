@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import softmax
 
-from hast_jax.api.conversation import Answer, AttentionMaps, Conversation, best_answers, highest
+from hast_jax.api.conversation import (
+    Answer,
+    AttentionMaps,
+    Conversation,
+    OwnAnswer,
+    best_answers,
+    highest,
+)
 from hast_jax.api.rounds import Round
 from hast_jax.core import limits
 from hast_jax.data.batching import padded_regions
+from hast_jax.tasks.visdial.self_answered import marked_answers
 from hast_jax.tfds_builders.feature_files import Image
 
 if TYPE_CHECKING:
@@ -55,11 +63,13 @@ class RunConversation(Conversation):
     def _round(self, question: str) -> Round:
         limits.require_at_most(1 + len(self.history), limits.ROUNDS, "rounds")
         ids = self._model.word_ids
+        answers = [answer for _, answer in self.history]
+        own = np.array([isinstance(answer, OwnAnswer) for answer in answers], bool)
         return self._model.rounds.encode(
             self._regions,
             ids([self.caption], "captions")[0],
             ids([*(asked for asked, _ in self.history), question], "questions"),
-            ids([answer for _, answer in self.history], "answers"),
+            marked_answers(ids(answers, "answers"), own, self._model.rounds.layout),
         )
 
     def _retrieved(self, round_: Round, top: int) -> list[Answer]:

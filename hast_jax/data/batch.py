@@ -70,6 +70,7 @@ class BatchLayout:
     packer: Packer
     transcript: bool = False
     hears_answers: bool = True  # Otherwise the history has only the caption and the questions.
+    marks_own_answers: bool = False
     trunk: TrunkShape | None = None
     chat_format: ChatFormat | None = None  # Then the transcript is all the text of the batch.
     option_words: bool = False

@@ -46,6 +46,7 @@ class Network(Part):
         transcript, trunk = self.encoder.reads_transcript, getattr(self.text, "trunk", None)
         options["chat_format"] = self.frozen and self.frozen.format
         options["hears_answers"] = self.encoder.hears_answers
+        options["marks_own_answers"] = self.encoder.marks_own_answers
         return BatchLayout(packer=self.text, transcript=transcript, trunk=trunk, **options)
 
     @nn.nowrap

@@ -17,13 +17,7 @@ def conflicts(settings: Settings) -> Iterator[str]:
     yield from _shadowed_defaults(settings)
     for phase in phases:
         yield from _phase_conflicts(settings, phase)
-    if phases and getattr(settings, phases[0]).own_history and not settings.init_from:
-        yield (
-            f"{phases[0]}.own_history needs a trained model to give the answers. "
-            "Set it in a later phase, or set init_from."
-        )
-    if not model.hears_answers and (not settings.task.gives_answers or model.text == "chat"):
-        yield "model.hears_answers=False is for VisDial's ranking models, not a guesser or vlm."
+    yield from _history_conflicts(settings, phases)
     if settings.accumulation_steps > settings.batch_size:
         yield "accumulation_steps divides a batch, so it cannot exceed batch_size."
     if model.reranker and not any(map(settings.reranks, phases)):
@@ -42,6 +36,27 @@ def conflicts(settings: Settings) -> Iterator[str]:
         yield f"data.train_on_val is a share, at most 1, not {settings.data.train_on_val}."
     if not settings.data.features:  # It would pass for the current folder.
         yield "data.features is empty. Set it to auto, none, or where the features are."
+
+
+def _history_conflicts(settings: Settings, phases: list[str]) -> Iterator[str]:
+    model = settings.model
+    if phases and getattr(settings, phases[0]).own_history and not settings.init_from:
+        yield (
+            f"{phases[0]}.own_history needs a trained model to give the answers. "
+            "Set it in a later phase, or set init_from."
+        )
+    ranks_answers = settings.task.gives_answers and model.text != "chat"
+    if (model.marks_own_answers or not model.hears_answers) and not ranks_answers:
+        yield (
+            "model.hears_answers and model.marks_own_answers are for VisDial's ranking models, "
+            "not a guesser or vlm."
+        )
+    learns_mark = any(getattr(settings, phase).own_history for phase in phases)
+    if model.marks_own_answers and not (learns_mark or settings.init_from):
+        yield (
+            "No phase would teach the model the mark on its own answers. "
+            "Set hast.own_history, or model.marks_own_answers=False."
+        )
 
 
 def _pretrained_conflicts(settings: Settings) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Which of a run's weights are kept for their val scores, and which of them are its model."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -108,8 +109,13 @@ def _selection_metric(val: Mapping[str, float], dense: bool) -> float:
 
 
 def _best_of_run(run: RunFolder, settings: Settings, trained: list[str]) -> Choice | None:
-    # Of equal scores, the later phase wins, then the trained weights, then the later stage.
-    choices = list(_validated(run, settings, trained))[::-1]
+    def untaught(choice: Choice) -> bool:
+        return not (choice.step and getattr(settings, choice.phase).own_history)
+
+    # Val has the true history, so it could favour weights that have never met their own.
+    choices = list(_validated(run, settings, trained))
+    choices = list(itertools.dropwhile(untaught, choices)) or choices
+    choices.reverse()  # Of equal scores, the later phase wins, then trained weights, then stage 2.
     return max(
         choices, key=lambda choice: _selection_metric(choice.val, "dense" in trained), default=None
     )

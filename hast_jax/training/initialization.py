@@ -27,6 +27,7 @@ from hast_jax.tfds_builders.feature_files import FeatureKind
 _ADJUSTABLE = (
     "dropout",
     "temperature",
+    "marks_own_answers",
     "rerank_top",
     "rerank_pool",
     "sentence_layout",

@@ -11,6 +11,7 @@ from hast_jax.data.split import Split
 from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.models.network import Network, Params
 from hast_jax.recipes.settings import PHASES, Settings
+from hast_jax.tasks.visdial.self_answered import SelfAnswered
 from hast_jax.training.phases import Phase
 
 DIALOGS_AT_ONCE = 2048  # It bounds the memory for scores, and the wait after Ctrl-C.
@@ -53,4 +54,4 @@ class _Answered(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         dialog = self.split.dialog(index)
-        return dialog.hearing(self.choices[index]) if index in self.choices else dialog
+        return SelfAnswered.of(dialog, self.choices[index]) if index in self.choices else dialog

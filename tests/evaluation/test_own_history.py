@@ -8,6 +8,7 @@ import pytest
 
 import hast_jax
 from tests import samples
+from tests.reference import START, Round
 from tests.tiny_bert import write_bert
 from tests.tiny_llama import write_llama
 from tests.training.test_transformer_runs import training
@@ -23,7 +24,7 @@ def looped(talks_about, source_dir, split="train"):
             options = [data["answers"][own] for own in turn["answer_options"]]
             scores = sum(talk.scores(question, options) for talk in talks)
             for talk in talks:
-                talk.history.append((question, options[scores.argmax()]))
+                talk.history.append((question, hast_jax.OwnAnswer(options[scores.argmax()])))
             yield (1 + np.argsort(np.argsort(-scores))).tolist()
 
 
@@ -58,8 +59,28 @@ def test_two_stages_and_an_ensemble(cli, sample, source_dir, tmp_path, configs):
     check(cli, tmp_path, list(looped(talks_of(*runs), source_dir)), *flags)
 
 
+def test_only_the_models_own_answers_end_in_the_mark(cli, sample, source_dir, tmp_path):
+    run = tmp_path / "run"
+    literal = samples.write_run(run, sample, "hciae_hast", louder, marks_own_answers=True)
+    check(cli, tmp_path, list(looped(talks_of(run), source_dir)), "--workdir", run)
+
+    model, ids = hast_jax.load(run), sample.tokenizer.words.index
+    talk, options = model.conversation(image_id=30), ["red", "two dog"]
+    talk.history.append(("yes", hast_jax.OwnAnswer("the big red cat has")))
+    for _ in range(2):
+        talk.ask("yes")
+    talk.correct(3, talk.history[2][1])
+    said = [list(map(ids, answer.split()))[:4] for _, answer in talk.history]
+    said = [*([*own[:3], START] for own in said[:2]), said[2], []]
+    words = [list(map(ids, option.split())) for option in options]
+    rounds = [Round([ids("yes"), ids("?")], answer, words, 0) for answer in said]
+    expected = literal.scores(sample.dialogs[0]._replace(rounds=rounds))[-1]
+    np.testing.assert_allclose(talk.scores("yes", options), expected, atol=1e-4)
+
+
 def test_a_transformer_and_its_report(cli, source_dir, tmp_path):
-    run, brief = tmp_path / "run", ("batch_size=11", "supervised.epochs=1")
+    run, brief = tmp_path / "run", ("batch_size=11", "supervised.epochs=1", "joint.epochs=1")
+    brief += "joint.own_history=0.5", "model.marks_own_answers=True"
     cli.result(*training(run, source_dir, write_bert(tmp_path / "bert"), *brief))
     own = check(cli, tmp_path, list(looped(talks_of(run), source_dir)), "--workdir", run)
     report = cli.result("report", "--workdir", run, "--split", "train", "--output", run / "r.html")

@@ -17,6 +17,7 @@ from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.trained_run import TrainedRun
 
 SETTINGS = {name: load_settings(*trial.arguments()) for name, trial in TRIALS.items()}
+MARKED = {"hast.own_history": 0.5, "model.marks_own_answers": True}
 
 
 def differences(*names):
@@ -38,8 +39,8 @@ def differences(*names):
         ("synergistic", "synergistic_alone", {"model.reranker": False}),
         ("generative", "generative_alone", {"model.reranker": False}),
         ("history_control", "history_own", {"hast.own_history": 0.5}),
-        ("true_history_1", "own_history_1", {"hast.own_history": 0.5}),
-        ("transformer_true", "transformer_own", {"hast.own_history": 0.5}),
+        ("true_history_1", "own_history_1", MARKED),
+        ("transformer_true", "transformer_own", MARKED),
         ("scenes_paper_2", "scenes_placebo_2", {"hast.control": "placebo"}),
     ],
 )

@@ -83,6 +83,7 @@ def test_the_rate_warms_up_by_steps_and_falls_by_epochs(sample):
         ("demo", "--noconfig.model.hears_answers", "hast.losses changes answers"),
         ("vlm", "--noconfig.model.hears_answers", "not a guesser or vlm"),
         ("demo:dense", "--config.dense.losses=consistency", "cannot use rollouts"),
+        ("hacan_own_history", "--config.hast.own_history=0", "teach the model the mark"),
         ("demo:tiny", "--config.seed=0", "not tiny"),
         ("hacan", "--config.seed=0", "neither a file nor one of demo, guesswhat_hacan_hast, "),
     ],

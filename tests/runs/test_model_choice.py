@@ -9,6 +9,7 @@ import pytest
 
 import hast_jax
 from hast_jax.errors import UserError
+from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.model_choice import choose, keep_if_best
 from hast_jax.runs.run_folder import RunFolder
 from tests.command_line import training
@@ -52,6 +53,15 @@ def test_the_choice_on_worked_scores(sample, tmp_path, epochs, expected):
     choice = choose(run, sample.settings)
     assert (choice.phase, choice.epoch, choice.stage) == expected
     assert run.checkpoints(choice.phase).restore_params(choice.kind)["epoch"] == [choice.epoch]
+
+
+def test_weights_that_have_met_their_own_history_win_over_earlier_ones(tmp_path):
+    run, settings = RunFolder(tmp_path), load_settings("hacan_own_history")
+    chosen = []
+    for phase, step, score in (("supervised", 3, 0.5), ("hast", 3, 0.4), ("hast", 6, 0.3)):
+        keep_if_best(run, settings, phase, step, step / 3, {"weights": np.zeros(1)}, mrr(score))
+        chosen.append(choose(run, settings)[:3])
+    assert chosen == [("supervised", "best", 3), ("hast", "best", 3), ("hast", "best", 3)]
 
 
 def test_a_harmful_phase_is_passed_over_by_every_command(cli, tmp_path, monkeypatch):

@@ -54,6 +54,7 @@ class DialogEncoder(Part):
     reranker_name: ClassVar[str] = "synergistic"  # The key model.reranker turns that part on.
     lstm_layers: int = at_least(1, default=2)
     hears_answers: bool = True
+    marks_own_answers: bool = False
 
     @property
     def context_size(self) -> int | None:

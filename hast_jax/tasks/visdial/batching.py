@@ -11,6 +11,7 @@ from hast_jax.data.batching import history_rows, joined_pairs, pack_answers, tru
 from hast_jax.data.trunk import Role
 from hast_jax.models.language.chat_rows import pack_chats
 from hast_jax.tasks.visdial.chats import exchanges_of
+from hast_jax.tasks.visdial.self_answered import SelfAnswered, marked_answers
 
 if TYPE_CHECKING:
     from hast_jax.tasks.visdial.data import VisdialSplit
@@ -38,12 +39,16 @@ def visdial_batch(
             row[dialog.dense_rounds, : dialog.options.shape[1]] = dialog.relevances
         unannotated = ~relevances.any(axis=-1)
         options[unannotated] = targets[unannotated] = NONE
+    own = np.zeros((len(ids), 1), bool)
+    own[: len(dialogs), 0] = [isinstance(dialog, SelfAnswered) for dialog in dialogs]
+    answers = marked_answers(split.answer_words(heard), own, layout)
     if layout.withhold == "history":
         regions = jax.tree.map(lambda part: np.repeat(part, rounds, 0), regions)
         ids, options = np.repeat(ids, rounds), options.reshape(-1, 1, split.candidates)
-        questions, heard, targets = (part.reshape(-1, 1) for part in (questions, heard, targets))
+        questions, targets = questions.reshape(-1, 1), targets.reshape(-1, 1)
+        answers = answers.reshape(-1, 1, answers.shape[-1])
 
-    words = split.captions(ids), split.questions[questions], split.answer_words(heard)
+    words = split.captions(ids), split.questions[questions], answers
     inputs = visdial_dialogs(regions, *words, layout)
     batch = Batch(inputs, ids, split.answer_row[options], targets, relevances=relevances)
     return _with_candidates(batch, split.answers, layout)

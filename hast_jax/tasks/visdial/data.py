@@ -11,6 +11,7 @@ from hast_jax.data.split import Split
 from hast_jax.data.synthetic import scenes
 from hast_jax.tasks.visdial.batching import visdial_batch
 from hast_jax.tasks.visdial.option_order import fixed_order, reordered
+from hast_jax.tasks.visdial.self_answered import SelfAnswered
 from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.tfds_builders.source_folder import VERSIONS
 from hast_jax.tfds_builders.visdial import VisdialDialogs
@@ -37,6 +38,14 @@ class VisdialSplit(Split):
 
     def _ordered(self, listed: Dialog) -> Dialog:
         return reordered(listed, fixed_order(listed, self.answer_hashes))
+
+    def token_counts(self, pool: str) -> np.ndarray:
+        """An answer of the model's own may get a mark, which takes one more token."""
+        counts = super().token_counts(pool)
+        if pool != "answers" or not self._variants:
+            return counts
+        own = np.array([isinstance(dialog, SelfAnswered) for dialog in self._variants])
+        return counts + (own[:, None] & (counts > 0))
 
     def captions(self, indices: np.ndarray) -> np.ndarray:
         return self._tables["captions"][np.where(indices == NONE, NONE, self._records[indices])]

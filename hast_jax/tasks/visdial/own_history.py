@@ -2,17 +2,18 @@
 
 Going round by round would take a pass over the dialogs for every round. Here a pass scores all
 rounds on a guess at the history, and its first choices are the next guess. A round depends only on
-earlier ones, so the rounds up to a dialog's first wrong guess are final. Few choices change when an
-earlier one does, so most dialogs settle within three passes.
+earlier ones, so the rounds up to a dialog's first wrong guess are final. A pass takes only the
+dialogs that have not settled.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hast_jax.core.padding import NONE, stacked
+from hast_jax.core.padding import NONE
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
+from hast_jax.tasks.visdial.self_answered import SelfAnswered
 from hast_jax.tfds_builders.visdial_files import Dialog
 
 
@@ -29,8 +30,10 @@ def own_history_scores(
     dialogs = [[split.dialog(index) for index in range(len(split))] for split in splits]
     if not all(dialog.option_counts.all() for dialog in dialogs[0]):
         raise UserError("A model can give its own answers only if every round has options.")
-    stages = known or score(splits)  # The true answers are the first guess, and leave no trace.
-    guess = stacked([dialog.targets for dialog in dialogs[0]], stages[0].shape[:2])
+    # The true history only suggests the first guess. Even where the model chooses a true answer,
+    # it may read that answer otherwise as its own, so only the first round's scores are final.
+    stages = known or score(splits)
+    guess = np.full(stages[0].shape[:2], NONE)
     heard_later = np.arange(guess.shape[1]) < splits[0].lengths[:, None] - 1
     while (wrong := (guess != (choices := stages[-1].argmax(axis=-1))) & heard_later).any():
         guess, final = choices, wrong.argmax(axis=1) + 1
@@ -48,7 +51,7 @@ def own_history_scores(
 def _replayed(dialog: Dialog, choices: np.ndarray, final: int) -> Dialog:
     """Makes `choices` the answers. The first `final` rounds lose their options, to save work."""
     rounds = np.arange(len(dialog.questions))
-    return dialog.hearing(choices)._replace(
+    return SelfAnswered.of(dialog, choices)._replace(
         options=np.where(rounds[:, None] < final, NONE, dialog.options),
         targets=np.where(rounds < final, NONE, dialog.targets),
     )
