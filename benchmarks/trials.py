@@ -68,9 +68,7 @@ HAST_ARMS = {
 
 # Each comes after the one that it starts from.
 TRIALS = {
-    "hacan": Trial(
-        "hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(LAST_PHASE, FINAL, FINAL_OWN)
-    ),
+    "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(LAST_PHASE, FINAL)),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
     "late_fusion": Trial("late_fusion"),
     **{
