@@ -60,11 +60,10 @@ def get_config():
 
 
 @pytest.fixture
-def code(tmp_path, monkeypatch):
+def code(tmp_path):
     (folder := tmp_path / "code").mkdir()
     (folder / "mine.py").write_text(CODE)
     (folder / "config.py").write_text(CONFIG)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     yield folder
     sys.modules.pop("mine", None)
 
