@@ -40,9 +40,9 @@ def _short(config: str, *overrides: str) -> Trial:
 
 
 def _final(start: str, config: str, *overrides: str, own: bool = False) -> Trial:
-    first = ("supervised.epochs=0",) * bool(start)
-    evaluations = (FINAL, FINAL_OWN)[: 1 + own]
-    return Trial(config, (*first, _QUICK_VAL, *overrides), start, evaluations=evaluations)
+    overrides = _QUICK_VAL, *overrides
+    trial = _after(start, config, *overrides) if start else Trial(config, overrides)
+    return trial._replace(evaluations=(FINAL, FINAL_OWN)[: 1 + own])
 
 
 def _on_scenes(start: str, *overrides: str) -> Trial:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -31,7 +32,8 @@ class CommandLine:
 
     def error(self, *arguments):
         status, output, messages = self._run(arguments)
-        message = messages.splitlines()[-1]
+        # A list of problems goes on in indented lines.
+        message = re.split(r"\n(?! )", messages.strip())[-1]
         assert (status, output) == (1, "")
         assert message.startswith("error: ")
         return message

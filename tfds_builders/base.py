@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -81,6 +81,7 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
 
     SPLIT: ClassVar[str]
     FEATURES: ClassVar[dict[str, Any]]
+    origin_of: Callable[[Sequence[Path], Path], Origin] = staticmethod(Origin.of)
 
     def __init__(
         self,
@@ -107,7 +108,7 @@ class SourceBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             raise UserError(f"{absent}Give source_dir, the folder with the downloaded files.")
         if not origin:
             paths = self.source_files(local_path(os.fspath(source_dir)), split, source_version)
-            origin = Origin.of(paths, working_folder(data_dir))
+            origin = self.origin_of(paths, working_folder(data_dir))
         if config not in (None, origin.digest):
             raise UserError(f"The files in {source_dir} give {origin.digest}, not {config}.")
         self.origin, version = origin, str(version or self.VERSION)

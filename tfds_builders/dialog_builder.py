@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hast_jax.core.image_names import Names, names_by_id
 from hast_jax.core.padding import NONE
 from hast_jax.text.words import TokenizedPool, normalized
 from hast_jax.tfds_builders.base import SourceBuilder, flattened
+from hast_jax.tfds_builders.dialogs import DialogKey
 
 DIALOGS_PER_SHARD = 20_000
 
@@ -22,6 +24,16 @@ class DialogBuilder(SourceBuilder, skip_registration=True):  # type: ignore[call
 
     def dialog(self, index: int) -> Any:
         raise NotImplementedError
+
+    def key(self, index: int) -> DialogKey:
+        if keys := self.metadata.get("keys"):
+            return DialogKey(*keys[index])
+        return DialogKey(int(self.metadata["image_ids"][index]))
+
+    @functools.cached_property
+    def image_names(self) -> Names:
+        keys = self.metadata.get("keys", ())
+        return names_by_id(self.metadata["image_ids"], [image for image, _ in keys])
 
     def pool(self, name: str) -> TokenizedPool:
         return TokenizedPool(self.metadata[f"{name}_tokens"], self.metadata[f"{name}_offsets"])

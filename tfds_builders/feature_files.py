@@ -9,15 +9,40 @@ from typing import NamedTuple
 import numpy as np
 
 from hast_jax.core import limits
+from hast_jax.core.image_names import ImageName, Names, matched, names_by_id
 from hast_jax.errors import UserError
 
 
 class Image(NamedTuple):
     image_id: int
-    features: np.ndarray  # [R, F] float16; no rows if the file holds nothing for the image
-    boxes: np.ndarray  # [R, 4] as in the file, or [0, 4]
-    size: np.ndarray  # width and height, or empty
+    features: np.ndarray  # [R, F]; no rows if the file holds nothing for the image
+    boxes: np.ndarray = np.zeros((0, 4))  # [R, 4] as in the file, or [0, 4]
+    size: np.ndarray = np.zeros(0)  # width and height, or empty
     classes: Sequence[str] = ()  # the class name of each region that has one
+
+    def without_padding(self) -> Image:
+        real = self.features.any(axis=-1)
+        return self._replace(
+            features=self.features[real], boxes=self.boxes[real[: len(self.boxes)]]
+        )
+
+    def emptied(self) -> Image:
+        return self._replace(features=self.features[:0], boxes=self.boxes[:0], classes=())
+
+    def in_half_precision(self) -> Image:
+        """Returns the image as it is stored. Extractors leave zeros for one that they failed on."""
+        half, largest = np.finfo(np.float16), np.abs(self.features).max(initial=0)
+        if largest and not float(half.smallest_normal) <= largest <= float(half.max):
+            raise UserError(
+                f"its largest feature is {largest}, which half precision cannot hold. "
+                "Rescale the features, or extract them again."
+            )
+        image = self if largest else self.emptied()
+        return image._replace(
+            features=image.features.astype(np.float16),
+            boxes=image.boxes.astype(np.float32),
+            size=image.size.astype(np.int32),
+        )
 
     def unit_boxes(self) -> np.ndarray:
         """Returns the corners from 0 to 1. Feature files give them so, or in pixels."""
@@ -49,19 +74,37 @@ class FeatureKind(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FeatureFile:
+    """Each layout has a subclass. It reads a few images at a time, and never the whole file."""
+
     path: Path
     image_ids: np.ndarray
     region_counts: np.ndarray  # at most, before zero rows are dropped
     width: int
-    backbone: str
-    class_names: Sequence[str] = dataclasses.field(default=(), kw_only=True)
+    _: dataclasses.KW_ONLY
+    backbone: str = ""
+    names: Sequence[str] = ()  # of the images, if the file has more than numbers
+    class_names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         require_sizes(len(self.image_ids), self.region_counts.max(), self.width)
 
+    @classmethod
+    def open(cls, path: Path, data_dir: Path) -> FeatureFile:
+        """Checks the layout and lists the images. What is slow to find is kept in `data_dir`."""
+        raise NotImplementedError
+
+    @classmethod
+    def stored_in(cls, path: Path) -> list[Path]:
+        """Returns the files on disk whose content decides the images."""
+        return [path]
+
     @property
     def kind(self) -> FeatureKind:
         return FeatureKind(self.width, self.backbone)
+
+    @property
+    def image_names(self) -> Names:
+        return names_by_id(self.image_ids, self.names)
 
     def images(self, rows: slice) -> Iterator[Image]:
         raise NotImplementedError
@@ -73,26 +116,15 @@ def require_sizes(images: int, regions: int, width: int) -> None:
     limits.require_at_most(width, limits.FEATURE_WIDTH, "numbers to a region")
 
 
-def make_image(image_id: int, features: np.ndarray, boxes: np.ndarray, size: list[int]) -> Image:
-    """Makes an image in half precision. Extractors leave zeros for one that they failed on."""
-    half, largest = np.finfo(np.float16), np.abs(features).max(initial=0)
-    if largest == 0:
-        features, boxes = features[:0], boxes[:0]
-    elif not float(half.smallest_normal) <= largest <= float(half.max):
-        raise UserError(
-            f"the largest feature of image {image_id} is {largest}, which half precision "
-            "cannot hold. Rescale the features, or extract them again."
-        )
-    boxes = boxes.astype(np.float32)
-    return Image(image_id, features.astype(np.float16), boxes, np.array(size, np.int32))
+def ids_of(names: Sequence[str]) -> np.ndarray:
+    return np.array([ImageName.of(name).id for name in names], np.int64)
 
 
-def id_in_name(name: str) -> int:
-    """Returns the id of `132417`, `132417.0` or `COCO_train2014_000000132417.jpg`."""
-    match = re.fullmatch(r"(?:[a-z]\w*_)?(\d{1,18})(?:\.0*|\.[a-z]+)?", name.strip(), re.IGNORECASE)
-    if not match:
-        raise UserError(f"image ids must be whole numbers or COCO's file names, not {name!r:.40}.")
-    return int(match[1])
+def held_images(wanted: Names, files: Sequence[FeatureFile]) -> np.ndarray:
+    """Returns the ids among `wanted` for which those files have regions."""
+    names = {key: name for file in files for key, name in file.image_names.items()}
+    filled = {own for file in files for own in file.image_ids[file.region_counts > 0].tolist()}
+    return np.array([key for key, own in matched(wanted, names).items() if own in filled], np.int64)
 
 
 def split_named(text: str) -> str | None:

@@ -36,7 +36,7 @@ class GuesswhatGames(DialogBuilder):
 
     @classmethod
     def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
-        return dialog_files(folder, GAMES, split)[1]
+        return dialog_files(folder, GAMES, split).paths
 
     def dialog(self, index: int) -> Game:
         record = self.record(index)

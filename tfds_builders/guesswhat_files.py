@@ -10,8 +10,9 @@ import numpy as np
 
 from hast_jax.core import limits
 from hast_jax.core.console import progress
-from hast_jax.core.files import read_json_lines
-from hast_jax.errors import UserError, error_context
+from hast_jax.core.files import read_json_records
+from hast_jax.core.problems import Problems
+from hast_jax.errors import UserError
 from hast_jax.tfds_builders.records import field, text_field, typed_field, whole_number
 
 STATUSES = ("success", "failure", "incomplete")
@@ -36,6 +37,10 @@ class Game(NamedTuple):
         """A game has one scored round, which is its last."""
         return np.array([self.target])
 
+    @property
+    def option_counts(self) -> np.ndarray:
+        return np.array([len(self.object_ids)])
+
 
 @dataclasses.dataclass(frozen=True)
 class GameFile:
@@ -49,15 +54,17 @@ class GameFile:
 def read_games(path: Path) -> GameFile:
     questions: dict[str, int] = {}
     games, statuses, unasked, generated = [], [], collections.Counter[str](), False
-    for place, record in progress(read_json_lines(path), "reading games", unit="game"):
-        with error_context(place):
-            status = STATUSES[_choice(record, "status", STATUSES)]
-            generated |= record.get("generated") is True
-            if typed_field(record, "qas", list):
-                games.append(_game(record, questions))
-                statuses.append(status)
-            else:
-                unasked[status] += 1
+    with Problems(path) as problems:
+        records = read_json_records(path, problems)
+        for place, record in progress(records, "reading games", unit="game"):
+            with problems.at(place):
+                status = STATUSES[_choice(record, "status", STATUSES)]
+                generated |= record.get("generated") is True
+                if typed_field(record, "qas", list):
+                    games.append(_game(record, questions))
+                    statuses.append(status)
+                else:
+                    unasked[status] += 1
     if not games:
         raise UserError(f"{path} holds no game with a question.")
     return GameFile(list(questions), games, statuses, dict(unasked), generated)

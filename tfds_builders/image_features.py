@@ -11,33 +11,20 @@ import tensorflow_datasets as tfds
 
 from hast_jax.core.console import progress, say
 from hast_jax.core.files import read_json, write_json
+from hast_jax.core.image_names import Names, any_hashed, matched, names_by_id
 from hast_jax.core.storage import cache_folder
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
 from hast_jax.tfds_builders.feature_files import FeatureFile, FeatureKind, Image
-from hast_jax.tfds_builders.feature_h5 import H5File
-from hast_jax.tfds_builders.feature_tsv import TsvFile
+from hast_jax.tfds_builders.layouts.finding import feature_origin, feature_paths, split_label
+from hast_jax.tfds_builders.layouts.opening import open_features
+from hast_jax.tfds_builders.layouts.tsv import is_tsv
 from hast_jax.tfds_builders.origins import Origin, remembered
 from hast_jax.tfds_builders.region_classes import RegionClasses
-from hast_jax.tfds_builders.source_folder import feature_paths, is_tsv, split_label
 
 # TFDS holds a whole shard in memory while it writes.
 NUMBERS_PER_SHARD = 2**26
-
-
-def open_features(paths: Sequence[Path], data_dir: Path) -> list[FeatureFile]:
-    """Opens the files of one split, and checks them against each other."""
-    files: list[FeatureFile] = [
-        TsvFile.open(path, data_dir) if is_tsv(path) else H5File.open(path) for path in paths
-    ]
-    cure = "Set data.features to the files of one extraction."
-    for file in files:
-        file.kind.require(files[0].kind, file.path, f"those in {files[0].path}")
-    distinct, times = np.unique(np.concatenate([f.image_ids for f in files]), return_counts=True)
-    for repeated in distinct[times > 1]:
-        holders = " and ".join(str(file.path) for file in files if repeated in file.image_ids)
-        raise UserError(f"Image {repeated} occurs more than once in {holders}. {cure}")
-    return files
+_UNFIT_IN_A_ROW = 100  # If a file starts with so many images that cannot be stored, all are so.
 
 
 class ImageFeatures(SourceBuilder):
@@ -55,6 +42,13 @@ class ImageFeatures(SourceBuilder):
         "size": vector(np.int32),
     }
 
+    origin_of = staticmethod(feature_origin)
+
+    def __init__(self, *, wanted: Names | None = None, **options: Any) -> None:
+        """With `wanted`, the images are looked up by the ids and names that dialogs give them."""
+        super().__init__(**options)
+        self._wanted = self._original_state["wanted"] = wanted
+
     @classmethod
     def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
         """Returns the files that are marked for the split or, without any, the unmarked ones."""
@@ -62,7 +56,7 @@ class ImageFeatures(SourceBuilder):
         for wanted in (split, None):
             if paths := [path for path, label in labels.items() if label == wanted]:
                 return paths
-        raise MissingFileError(f"Found no HDF5 or TSV features for {split} at {folder}.")
+        raise MissingFileError(f"Found no features for {split} at {folder}.")
 
     @property
     def width(self) -> int:
@@ -80,8 +74,22 @@ class ImageFeatures(SourceBuilder):
     @functools.cached_property
     def row_of(self) -> dict[int, int]:
         """Returns the record of each image that has features."""
-        held = zip(self.metadata["image_ids"].tolist(), self.metadata["region_counts"], strict=True)
-        return {image_id: row for row, (image_id, regions) in enumerate(held) if regions}
+        counts = self.metadata["region_counts"]
+        return {image_id: row for image_id, row in self._rows.items() if counts[row]}
+
+    @property
+    def faults(self) -> dict[int, str]:
+        """Returns why each image that could not be stored was left empty."""
+        faults = dict(self.metadata.get("faults", ()))
+        return {image_id: faults[row] for image_id, row in self._rows.items() if row in faults}
+
+    @functools.cached_property
+    def _rows(self) -> dict[int, int]:
+        held = names_by_id(self.metadata["image_ids"], self.metadata.get("image_names", ()))
+        rows = {image_id: row for row, image_id in enumerate(held)}
+        if self._wanted is None:
+            return rows
+        return {image_id: rows[own] for image_id, own in matched(self._wanted, held).items()}
 
     @functools.cached_property
     def fingerprints(self) -> np.ndarray:
@@ -150,11 +158,21 @@ class ImageFeatures(SourceBuilder):
         self.metadata.update(width=files[0].width, backbone=files[0].backbone)
         classes = RegionClasses.blank(files, len(image_ids))
         self.metadata.update(class_names=classes.names, classes=classes.table)
+        faults: list[tuple[int, str]] = []
+        names = [name for file in files for name in file.image_names.values()]
+        self.metadata.update(faults=faults, image_names=names if any_hashed(image_ids) else [])
         rows = iter(progress(range(len(image_ids)), desc="converting features", unit="image"))
 
         def shard(file: FeatureFile, part: slice) -> Iterator[tuple[int, dict[str, Any]]]:
             for image in file.images(part):
                 row = next(rows)
+                try:
+                    image = image.in_half_precision()
+                except UserError as error:  # It matters only if a dialog needs the image.
+                    faults.append((row, str(error)))
+                    if len(faults) == row + 1 == _UNFIT_IN_A_ROW:
+                        raise UserError(f"{file.path}: image {names[row]}: {error}") from error
+                    image = image.emptied().in_half_precision()
                 region_counts[row] = len(image.features)
                 fingerprints[row] = _fingerprint(image.features)
                 classes.enter(row, image.classes)

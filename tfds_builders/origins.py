@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from hast_jax.core.console import progress
 from hast_jax.core.files import read_json, require_file, write_json
 
 # A file could change again within one tick of its clock, so a fresh one is not remembered.
@@ -23,14 +24,16 @@ class Origin:
 
     @classmethod
     def of(cls, files: Sequence[Path], data_dir: Path) -> Origin:
-        return cls(list(map(str, files)), [remembered(_sha256, path, data_dir) for path in files])
+        return cls(list(map(str, files)), [content_digest(own, data_dir, [own]) for own in files])
 
-    def among(self, paths: Sequence[Path], data_dir: Path) -> Origin | None:
+    def among(
+        self, paths: Sequence[Path], origin_of: Callable[[list[Path]], Origin]
+    ) -> Origin | None:
         """Finds these files among `paths`, with the same names and content."""
         by_name = {path.name: path for path in paths}
         if not all(path.name in by_name for path in self.paths):
             return None
-        found = Origin.of([by_name[path.name] for path in self.paths], data_dir)
+        found = origin_of([by_name[path.name] for path in self.paths])
         return found if found.digests == self.digests else None
 
     @property
@@ -47,19 +50,33 @@ def short_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def remembered(read: Callable[[Path], Any], path: Path, data_dir: Path) -> Any:
-    """Returns `read(path)` as JSON keeps it, and reads anew only once the file has changed."""
-    require_file(path)
-    status = path.stat()
-    # The change time is there because copying tools restore the modification time.
-    times = [status.st_mtime_ns, status.st_ctime_ns]
-    stamp = short_digest(
-        [read.__name__, str(path.resolve()), status.st_size, status.st_ino, *times]
-    )
+def content_digest(path: Path, data_dir: Path, stored_in: Sequence[Path]) -> str:
+    """Returns a file's SHA-256, or a digest of the several files that `path` stands for."""
+
+    def sha256_of_all(path: Path) -> str:
+        files = progress(stored_in, f"hashing {path.name}", unit="file")
+        return short_digest([path.name, *([own.name, _sha256(own)] for own in files)])
+
+    return remembered(_sha256 if stored_in == [path] else sha256_of_all, path, data_dir, stored_in)
+
+
+def remembered(
+    read: Callable[[Path], Any], path: Path, data_dir: Path, stored_in: Sequence[Path] = ()
+) -> Any:
+    """Returns `read(path)` as JSON keeps it, and reads anew only once one of its files changes."""
+    facts: list[object] = [read.__name__, str(path.resolve())]
+    changed = 0
+    for file in stored_in or [path]:
+        require_file(file)
+        status = file.stat()
+        # The change time is there because copying tools restore the modification time.
+        facts += [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+        changed = max(changed, status.st_ctime_ns)
+    stamp = short_digest(facts)
     memo = data_dir / "hast_jax" / "remembered" / stamp
     if memo.exists():
         return read_json(memo)
-    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
+    settled = time.time_ns() - changed > _SETTLED_NANOSECONDS
     value = read(path)
     if settled:
         write_json(memo, value, indent=None)

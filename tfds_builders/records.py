@@ -1,5 +1,6 @@
 """Checked access to the values of a JSON record."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from hast_jax.core import limits
 from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
+from hast_jax.tfds_builders.feature_files import split_named
 
 _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
@@ -17,7 +19,17 @@ def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
     records = read_json(path)
     if not isinstance(records, list) or not records:
         raise UserError(f"{path} must be a list of records with {keys}.")
-    return [(f"{path}: record {number}", record) for number, record in enumerate(records, start=1)]
+    return [(f"record {number}", record) for number, record in enumerate(records, start=1)]
+
+
+def require_common_dialogs(path: Path, dialogs: Path, others: int, records: int) -> None:
+    """Refuses a file of records that is for another split, given that `others` met no dialog."""
+    if others == records:
+        raise UserError(f"{path} and {dialogs} have no dialog in common. Are they of one split?")
+    # The splits of v1.0 share ids by chance, for photos that differ.
+    splits = {split_named(own.name) for own in (path, dialogs)}
+    if others and None not in splits and len(splits) > 1:
+        raise UserError(f"{path} and {dialogs} are named for different splits, and do not fit.")
 
 
 def field(record: Any, key: str) -> Any:
@@ -37,6 +49,14 @@ def text_field(record: Any, key: str) -> str:
     text = typed_field(record, key, str)
     limits.require_at_most(len(text), limits.TEXT_CHARACTERS, f'characters of "{key}"')
     return text
+
+
+def written_field(record: Any, key: str) -> str:
+    """Returns a text that a user wrote, which JSON may have saved as a number."""
+    value = field(record, key)
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return str(value).removesuffix(".0")
+    return text_field(record, key)
 
 
 def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int:

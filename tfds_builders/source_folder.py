@@ -1,23 +1,84 @@
-"""Recognises the files of a source folder by their names."""
+"""Recognises the dialog files of a source folder by their names."""
 
+import contextlib
+import re
 from pathlib import Path
+from typing import NamedTuple
 
+from hast_jax.core.files import start_of
 from hast_jax.core.keys import require_one_of
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.tfds_builders.feature_files import split_named
-from hast_jax.tfds_builders.feature_h5 import split_attribute
+from hast_jax.tfds_builders.dense_labels import holds_relevances
+from hast_jax.tfds_builders.visdial_files import is_official
 
 VERSIONS = ("1.0", "0.9", "own")  # These are the versions that `auto` looks for.
 GAMES = "guesswhat"  # GuessWhat?! has one version, under this name.
 # The ids of these versions are all COCO's, and so name one photo in any split.
 IN_COCO = (GAMES, "0.9")
-# Each version has a stem for its files, a name for val, and a plain and a packed ending.
+_OWN_ENDINGS = ".jsonl", ".jsonl.gz", ".json", ".csv"
+# Each version has a stem for its files, a name for val, and endings of which the first found wins.
 _NAMES = {
     "1.0": ("visdial_1.0_", "val", ".json", ".zip"),
     "0.9": ("visdial_0.9_", "val", ".json", ".zip"),
-    "own": ("dialogs_", "val", ".jsonl", ".jsonl.gz"),
+    "own": ("dialogs_", "val", *_OWN_ENDINGS),
     GAMES: ("guesswhat.", "valid", ".jsonl", ".jsonl.gz"),
 }
+_COULD_BE_DIALOGS = re.compile(r"[^.].*\.(jsonl?(\.gz)?|csv|xlsx?|ods)|visdial.*\.zip", re.I)
+_NEAR_MATCHES = 6
+
+
+class DialogFiles(NamedTuple):
+    version: str
+    paths: list[Path]  # The dialog file is followed by the dense one, if there is one.
+    split_by_photo: bool = False  # The file holds both train and val.
+
+
+def dialog_files(folder: Path, version: str, split: str, dense: Path | None = None) -> DialogFiles:
+    """`dense` stands in for any dense labels of the folder."""
+    if not folder.is_dir():
+        raise MissingFileError(f"The source folder {folder} does not exist.")
+    versions = VERSIONS if version == "auto" else (version,)
+    files = {path.name.lower(): path for path in sorted(folder.iterdir())}
+
+    def of_split(split: str) -> dict[str, Path]:
+        names = ((own, name) for own in versions for name in reversed(_names(own, split)))
+        return {own: files[name] for own, name in names if name in files}
+
+    if not (found := of_split(split)):
+        whole = [files[name] for own in _OWN_ENDINGS if (name := f"dialogs{own}") in files]
+        serves = "own" in versions and split != "test"
+        if whole and serves and not (of_split("train") or of_split("val")):
+            return DialogFiles("own", [whole[0], *filter(None, [dense])], split_by_photo=True)
+        raise _not_found(folder, versions, split)
+    if len(found) > 1:
+        names = " and ".join(path.name for path in found.values())
+        raise UserError(f"{folder} holds {names}. Choose with data.version: {' or '.join(found)}.")
+    [(version, path)] = found.items()
+    return DialogFiles(
+        version, [path, *([dense] if dense else _dense_files(folder, version, split))]
+    )
+
+
+def version_of(path: Path) -> str:
+    """Tells the version of a file of dialogs that the user has named."""
+    if not is_official(path):
+        return "own"
+    return (
+        "0.9" if "0.9" in path.name or re.search(rb'"version":\s*"?0\.9', start_of(path)) else "1.0"
+    )
+
+
+def _dense_files(folder: Path, version: str, split: str) -> list[Path]:
+    """Returns the split's file of dense labels, if the folder has one."""
+    if (usual := folder / f"visdial_{version}_{split}_dense_annotations.json").exists():
+        return [usual]
+    dense = sorted(filter(holds_relevances, folder.glob(f"visdial_{version}_{split}*dense*.json")))
+    if len(dense) > 1:
+        raise UserError(
+            f"{folder} holds several dense files for {split}: "
+            f"{', '.join(path.name for path in dense)}. Name one with data.{split}_dense."
+        )
+    return dense
 
 
 def _names(version: str, split: str) -> list[str]:
@@ -26,51 +87,25 @@ def _names(version: str, split: str) -> list[str]:
     return [stem + split.replace("val", val) + ending for ending in endings]
 
 
-def dialog_files(folder: Path, version: str, split: str) -> tuple[str, list[Path]]:
-    """Returns the version found, and the dialog file, followed by the dense one if there is one."""
-    if not folder.is_dir():
-        raise MissingFileError(f"The source folder {folder} does not exist.")
-    versions = VERSIONS if version == "auto" else (version,)
-    found = {
-        candidate: folder / name
-        for candidate in versions
-        for name in reversed(_names(candidate, split))  # so that an unpacked file wins
-        if (folder / name).exists()
-    }
-    if not found:
-        names = " or ".join(_names(candidate, split)[0] for candidate in versions)
-        raise MissingFileError(f"{folder} has no {names}, plain or packed.")
-    if len(found) > 1:
-        names = " and ".join(path.name for path in found.values())
-        raise UserError(f"{folder} holds {names}. Choose with data.version: {' or '.join(found)}.")
-    [(version, path)] = found.items()
-    dense = sorted(folder.glob(f"visdial_{version}_{split}*dense*.json"))
-    if len(dense) > 1:
-        names = ", ".join(path.name for path in dense)
-        raise UserError(f"{folder} holds several dense files for {split}: {names}. Keep one.")
-    return version, [path, *dense]
+def _not_found(folder: Path, versions: tuple[str, ...], split: str) -> MissingFileError:
+    names = [_names(own, split)[0] for own in versions]
+    cure = f"data.{split}_dialogs, or with --dialogs where a command has that flag"
+    if "own" in versions and split != "test":
+        names.append("dialogs.csv")
+        cure += ". data.dialogs names one file for both train and val"
+    near = ", ".join(_near_matches(folder, split))
+    return MissingFileError(
+        f"{folder} has no {' or '.join(names)}, plain or packed. "
+        + (f"It has {near}. " if near else "")
+        + f"Name the file with {cure}."
+    )
 
 
-def feature_paths(place: Path) -> list[Path]:
-    """Returns the feature files that a file, a folder or a pattern names."""
-    if place.is_dir():
-        paths = [p for p in place.iterdir() if p.suffix.lower() in (".h5", ".hdf5") or is_tsv(p)]
-    else:
-        # A folder's own name may hold brackets, so the pattern starts below the last real folder.
-        folder = next(path for path in (place, *place.parents) if path.exists())
-        paths = [place] if folder == place else list(folder.glob(str(place.relative_to(folder))))
-    return sorted(path for path in paths if not path.name.startswith("."))
-
-
-def split_label(path: Path) -> str | None:
-    """Returns the split that a file is for, by its `split` attribute or else by its name."""
-    return split_by_attribute(path) or split_named(path.name)
-
-
-def split_by_attribute(path: Path) -> str | None:
-    return split_named(split_attribute(path)) if path.exists() and not is_tsv(path) else None
-
-
-def is_tsv(path: Path) -> bool:
-    """Bottom-up attention's parts are named `*.tsv.0`, `*.tsv.1` and so on."""
-    return ".tsv" in map(str.lower, path.suffixes)
+def _near_matches(folder: Path, split: str) -> list[str]:
+    """Looks one folder down too, where unzipping often leaves the files."""
+    paths = list(folder.iterdir())
+    for inner in [own for own in paths if own.is_dir() and not (own / "run.json").exists()]:
+        with contextlib.suppress(OSError):
+            paths += inner.iterdir()
+    names = (str(own.relative_to(folder)) for own in paths if _COULD_BE_DIALOGS.fullmatch(own.name))
+    return sorted(names, key=lambda own: (split not in own, "dense" in own, own))[:_NEAR_MATCHES]

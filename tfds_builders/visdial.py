@@ -1,6 +1,6 @@
 """The TFDS builder for VisDial's dialogs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,8 +11,9 @@ from hast_jax.core.console import progress, say
 from hast_jax.text.words import tokenize, tokenize_question
 from hast_jax.tfds_builders.base import vector
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
+from hast_jax.tfds_builders.dialogs import Dialog, DialogFile
 from hast_jax.tfds_builders.source_folder import dialog_files
-from hast_jax.tfds_builders.visdial_files import Dialog, DialogFile, read_dialogs
+from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 
 class VisdialDialogs(DialogBuilder):
@@ -34,7 +35,7 @@ class VisdialDialogs(DialogBuilder):
 
     @classmethod
     def source_files(cls, folder: Path, split: str, source_version: str) -> list[Path]:
-        return dialog_files(folder, source_version, split)[1]
+        return dialog_files(folder, source_version, split).paths
 
     def dialog(self, index: int) -> Dialog:
         flat = Dialog(**self.record(index))
@@ -53,9 +54,21 @@ class VisdialDialogs(DialogBuilder):
             labelled=source.labelled,
             generated=source.generated,
             own_lists=source.own_lists,
+            dense_passed_over=source.dense_passed_over,
         )
-        pairs = zip(dialogs, source.captions, strict=True)
-        return self._store_dialogs(dialogs, (f"{d.image_id} {caption}" for d, caption in pairs))
+        if any(
+            key != (dialog.image_id, "") for key, dialog in zip(source.keys, dialogs, strict=True)
+        ):
+            self.metadata["keys"] = source.keys
+        return self._store_dialogs(dialogs, _identities(source))
+
+
+def _identities(source: DialogFile) -> Iterator[str]:
+    for dialog, key, caption in zip(source.dialogs, source.keys, source.captions, strict=True):
+        said: Iterable[str] = ()
+        if key.dialog or not caption:  # Then an image and a caption may fit other dialogs too.
+            said = (source.questions[own] for own in dialog.questions)
+        yield " ".join([str(dialog.image_id), caption, key.dialog, *said])
 
 
 def _sentences(source: DialogFile, name: str) -> Iterator[list[str]]:

@@ -27,6 +27,7 @@ def evaluate(
     model: Folder = "",
     images: Folder | Sequence[Folder] = (),
     limit: int | None = None,
+    subset: Folder | Sequence[Folder] = (),
     combine: str = "",
     eval_batch_size: int | None = None,
     **options: Any,
@@ -41,7 +42,9 @@ def evaluate(
     if model:
         if folders or combine or eval_batch_size:
             raise UserError("--model goes without --workdir, --combine and --eval_batch_size.")
-        return evaluate_pretrained(os.fspath(model), request, _listed(images), limit)
+        return evaluate_pretrained(
+            os.fspath(model), request, _listed(images), limit, _listed(subset)
+        )
     if images:
         raise UserError("--images is for --model. A run reads features, which `extract` makes.")
     require_one_of(("", "sum", "standardize"), combine, "combine")
@@ -72,7 +75,8 @@ def evaluate(
         name = f"ensemble_{short_digest([str(run.path) for run in others])[:6]}"
     output = output or request.default_output(first, split, RESULT_FILES, name, asked, limit=limit)
 
-    scorings = []
+    seen = Seen.union(member.seen(request.data) for member in members)
+    scorecard, scorings = Scorecard(first.task, split, seen, _listed(subset)), []
     for member, own in zip(members, splits, strict=True):
         say(f"Evaluating {member.path}, with {member.choice}.")
         own.mention_unknown_words(request.split)
@@ -83,8 +87,7 @@ def evaluate(
         return combined(scores, standardize=combine == "standardize")
 
     totals = first.task.own_history_scores(splits, score) if request.own_history else score(splits)
-    seen = Seen.union(member.seen(request.data) for member in members)
-    return Scorecard(first.task, split, seen).write(totals, request.labels | labels, output)
+    return scorecard.write(totals, request.labels | labels, output)
 
 
 def _listed(folders: Folder | Sequence[Folder]) -> list[str]:

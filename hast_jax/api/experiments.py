@@ -60,7 +60,9 @@ class Experiment:
                     f"{phase.name}.own_history needs weights. Call batches(params=...)."
                 )
             blocks = own_choices(self.settings, phase, self.model, params, phase.reranks)
-            phase = with_own_answers(phase, list(itertools.chain.from_iterable(blocks)))
+            phase = with_own_answers(
+                self.settings.task, phase, list(itertools.chain.from_iterable(blocks))
+            )
         split, layout = phase.split, phase.layout(self.model)
         loader = Loader(split, self.settings.batch_size, 1, layout, training=True)
         seed = self.settings.seed, PHASES.index(self.phase.name)

@@ -53,7 +53,7 @@ class Model:
         features: Any = None,
         boxes: Any = None,
         classes: Sequence[str] | None = None,
-        image_id: int | None = None,
+        image_id: int | str | None = None,
         split: str = "",
         caption: str | None = None,
         history: Iterable[tuple[str, str]] = (),
@@ -72,7 +72,7 @@ class Model:
         elif features is not None:
             picture = self._pictures.of_features(features, boxes, classes)
         elif image_id is not None:
-            picture, own_caption = self._pictures.of_id(int(image_id), split)
+            picture, own_caption = self._pictures.of_id(image_id, split)
         caption = own_caption if caption is None else caption
         if self._tuned:
             return TunedConversation(self._tuned, picture and picture.features, caption, history)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hast_jax.core.files import local_path
+from hast_jax.core.image_names import matched
 from hast_jax.data.split import BOXES, CLASS_NAMES
-from hast_jax.errors import MissingFileError, UserError
+from hast_jax.errors import MissingFileError, UserError, error_context
 from hast_jax.runs.trained_run import DataChoice, TrainedRun
-from hast_jax.tfds_builders.feature_files import FeatureKind, Image, make_image, require_sizes
+from hast_jax.tfds_builders.dialogs import DialogKey
+from hast_jax.tfds_builders.feature_files import FeatureKind, Image, require_sizes
 
 if TYPE_CHECKING:
     from hast_jax.extraction.backbones import Extractor
@@ -43,7 +45,8 @@ class Pictures:
         record, real = self._trained.record, regions.any(axis=1)
         given = [BOXES] * (boxes is not None) + [CLASS_NAMES] * (classes is not None)
         record.require_details(given, "the features without boxes= and classes=")
-        image = make_image(0, regions[real], corners[real[: len(corners)]], [])
+        with error_context("The array of features"):
+            image = Image(0, regions, corners).without_padding().in_half_precision()
         if classes is None or CLASS_NAMES not in record.region_details:
             return image
         return image._replace(classes=list(map(str, itertools.compress(classes, real))))
@@ -62,16 +65,18 @@ class Pictures:
         image = extractor.regions(photo)
         return image if CLASS_NAMES in record.region_details else image._replace(classes=())
 
-    def of_id(self, image_id: int, split: str = "") -> tuple[Image | None, str]:
+    def of_id(self, image_id: int | str, split: str = "") -> tuple[Image | None, str]:
         """Also returns its dialog's caption. Val comes first, since ids repeat across splits."""
         names, absent = [split] if split else ["val", "train", "test"], []
+        key = DialogKey.of({"image_id": str(image_id)})
         for name in names:
             try:
                 found = self._split(name)
             except MissingFileError as error:
                 absent.append(error)
                 continue
-            for index in np.flatnonzero(found.image_ids == image_id).tolist():
+            for own in matched({key.image_id: str(key.image)}, found.image_names).values():
+                index = int(np.argmax(found.image_ids == own))
                 return found.images and found.picture(index), found.caption_text(index)
         if len(absent) == len(names):
             raise absent[0]

@@ -1,5 +1,6 @@
 """A published model on a split of VisDial, for `evaluate` and `report`."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.likelihoods import ImageTokens, likelihoods
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.evaluation.own_photos import require_own_photos
+from hast_jax.evaluation.own_photos import photos_of_split
 from hast_jax.evaluation.scorecard import RESULT_FILES, Scorecard
 from hast_jax.extraction.photos import PhotoFile, open_photos
 from hast_jax.pretrained.chat_model import ChatModel
@@ -31,21 +32,24 @@ class PretrainedOnSplit:
     """With `photos`, the split keeps only the dialogs that have one."""
 
     def __init__(self, name: str, request: Request, photos: Mapping[int, PhotoFile]) -> None:
-        if not request.source_dir:
-            raise UserError("--model needs the folder of the dialogs. Give --source_dir.")
-        of_a_run = request.phase, request.features, request.checkpoint == "latest"
+        if not (request.source_dir or request.dialogs):
+            raise UserError("--model needs the dialogs. Give --source_dir or --dialogs.")
+        of_a_run = request.phase, request.features, request.statuses, request.checkpoint == "latest"
         if any(of_a_run) or request.withhold == "class_names":
-            raise UserError("--model has no --phase, --checkpoint, --features or class names.")
+            raise UserError(
+                "--model has no --phase, --checkpoint, --features, --statuses or class names."
+            )
         tokenizer = ChatTokenizer.of(ChatModel.find(name, with_weights=False, option="--model"))
         self.split = _open_split(request, tokenizer, request.split).by_image_id()
         self._withhold = request.withhold
         sees = bool(photos) and request.withhold != "image"
         self.labels: dict[str, Any] = {**request.labels, "model": name, "photos": sees}
         if photos:
-            for_ids = functools.partial(_open_split, request, Tokenizer(SPECIAL_WORDS))
-            require_own_photos(photos, self.split, request.split, for_ids)
+            by_name = dataclasses.replace(request, dialogs="", dense="")
+            for_ids = functools.partial(_open_split, by_name, Tokenizer(SPECIAL_WORDS))
+            photos = photos_of_split(photos, self.split, request.split, for_ids)
             self.split, self.labels["without_photo"] = _with_photos(self.split, list(photos))
-        self._name = name
+        self._name, self.photos = name, photos
         look = functools.lru_cache(_PHOTOS_KEPT)(
             lambda id_: self._model.look_at(photos[id_].read())
         )
@@ -62,28 +66,25 @@ class PretrainedOnSplit:
 
 
 def evaluate_pretrained(
-    name: str, request: Request, images: Sequence[str], limit: int | None
+    name: str, request: Request, images: Sequence[str], limit: int | None, subsets: Sequence[str]
 ) -> dict[str, Any]:
     output, task = request.named_output(RESULT_FILES), Visdial()
     with open_photos(list(map(local_path, images))) as photos:
         model = PretrainedOnSplit(name, request, photos)
         split = model.split.subset(slice(limit))
+        scorecard = Scorecard(task, split, Seen(), subsets)
 
         def score(splits: Sequence[Split]) -> list[np.ndarray]:
             # Pruning always keeps a round's first choice, which its own history needs.
             return model.scores(splits[0], top=None if output else 0)
 
         scores = task.own_history_scores([split], score) if request.own_history else score([split])
-    return Scorecard(task, split, Seen()).write(scores, model.labels, output)
+    return scorecard.write(scores, model.labels, output)
 
 
 def _open_split(request: Request, tokenizer: Tokenizer, name: str) -> Split:
-    data = VisdialData(
-        source_dir=request.source_dir,
-        data_dir=request.data_dir,
-        version=request.version or "auto",
-        features="none",
-    )
+    data = request.data.applied_to(VisdialData(features="none"), name)
+    data = dataclasses.replace(data, source_dir=data.source_dir or ".")
     return data.open_split(prepare_split(data, name, {}), tokenizer)
 
 

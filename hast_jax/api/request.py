@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,9 @@ class Request:
     data_dir: str = ""
     features: str = ""
     version: str = ""
+    statuses: str = ""
+    dialogs: str = ""
+    dense: str = ""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Request:
@@ -48,11 +52,12 @@ class Request:
 
     @property
     def data(self) -> DataChoice:
-        return DataChoice(self.source_dir, self.data_dir, self.features, self.version)
+        return DataChoice(*(getattr(self, name) for name in DataChoice._fields))
 
     @property
     def labels(self) -> dict[str, str]:
         changes = {"withheld": self.withhold, "history": "own" * self.own_history}
+        changes["statuses"] = self.statuses
         return {"split": self.split} | {name: own for name, own in changes.items() if own}
 
     def load(self, workdir: str | os.PathLike[str]) -> TrainedRun:
@@ -61,6 +66,8 @@ class Request:
             raise UserError("The run has data.features=none, so there is no image to withhold.")
         if self.withhold == "class_names" and CLASS_NAMES not in trained.record.region_details:
             raise UserError(f"{trained.path} reads no class names, so there are none to withhold.")
+        if self.statuses and trained.task.gives_answers:
+            raise UserError(f"--statuses chooses among games, and {trained.path} is no guesser.")
         return trained
 
     def named_output(self, files: Sequence[str]) -> ResultsFolder | None:
@@ -84,6 +91,7 @@ class Request:
             self.split,
             self.source_dir and local_path(self.source_dir).name,
             split.origin.digest[:6] if self.data.names_files and not own else "",
+            "_".join(re.findall(r"\w+", self.statuses)),
             self.phase,
             "latest" * (self.checkpoint == "latest"),
             self.withhold and f"without_{self.withhold}",

@@ -9,5 +9,5 @@ from hast_jax.core.keys import keys_of
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = *keys_of(Request), "combine", "eval_batch_size", "model", "images", "limit"
+    names = *keys_of(Request), "combine", "eval_batch_size", "model", "images", "limit", "subset"
     return hast_jax.evaluate(arguments.workdir, **{name: vars(arguments)[name] for name in names})

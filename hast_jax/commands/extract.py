@@ -9,6 +9,7 @@ from hast_jax.core.console import say
 from hast_jax.core.files import local_path
 from hast_jax.errors import UserError
 from hast_jax.extraction.backbones import Extractor
+from hast_jax.extraction.extending import extend
 from hast_jax.extraction.feature_file import Job, summary
 from hast_jax.extraction.names import unsupported_reason
 from hast_jax.extraction.output import PartialOutput
@@ -33,13 +34,16 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     with open_photos(list(map(local_path, arguments.images)), others) as photos:
         extractor = Extractor(name, _weights_folder(arguments))
         job, batch_size = _job(photos, extractor), batch_size or default_batch_size(extractor)
-        if output.exists():
-            result = summary(output, job)
-            say(f"{output} is already complete.")
-        else:
-            with PartialOutput(output, job) as partial, without_pillow_warnings():
+
+        def write(path: Path, photos: Mapping[int, PhotoFile]) -> None:
+            with PartialOutput(path, job) as partial, without_pillow_warnings():
                 extract(photos, extractor, partial, min(batch_size, len(photos)))
-            result = summary(output, job)
+
+        if output.exists():
+            extend(output, job, photos, write)
+        else:
+            write(output, photos)
+        result = summary(output, {key: job[key] for key in ("backbone", "weights")})
     unsupported = [path for path in others if unsupported_reason(path)]
     result["unreadable"] += [{"file": str(p), "reason": unsupported_reason(p)} for p in unsupported]
     if names := [path.name for path in others if not unsupported_reason(path)]:

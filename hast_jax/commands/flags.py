@@ -2,8 +2,10 @@
 
 import argparse
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
+from hast_jax.commands.config_help import CONFIG_KEYS
 from hast_jax.errors import UserError
 
 Add = Callable[..., object]
@@ -34,9 +36,10 @@ def _holds_empty_text(value: object) -> bool:
 
 
 def parse(argv: list[str], description: str | None) -> argparse.Namespace:
-    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
+    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         argv = ["train", *argv]
     parser = argparse.ArgumentParser(prog="hast-jax", description=description)
+    parser.add_argument("--version", action="version", version=f"hast-jax {version('hast_jax')}")
     commands = parser.add_subparsers(dest="command", required=True)
     for define in (
         _train,
@@ -54,6 +57,11 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
     ):
         summary, name = define.__doc__, define.__name__.removeprefix("_")
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if define in (_train, _prepare):
+            command.epilog, command.formatter_class = (
+                CONFIG_KEYS,
+                argparse.RawDescriptionHelpFormatter,
+            )
         command.register("action", None, _OneValue)
         define(command.add_argument)
     arguments, others = parser.parse_known_args(argv)
@@ -101,6 +109,7 @@ def _evaluate(add: Add) -> None:
     add("--model", default="", metavar="NAME", help="or a published Idefics3 or Llama model")
     add("--images", action="append", default=[], help="a folder or zip of photos for --model")
     add("--limit", type=_positive, help="only the first LIMIT dialogs, in order of image id")
+    _subsets(add)
     add("--history", choices=("true", "own"), default="true", help="own: its earlier first choices")
     _run_on_split(add)
     add(
@@ -125,6 +134,7 @@ def _score(add: Add) -> None:
     """check an EvalAI file and compute its metrics"""
     _labels(add)
     add("--ranks", required=True, help="the EvalAI file")
+    _subsets(add)
 
 
 def _compare(add: Add) -> None:
@@ -135,7 +145,7 @@ def _compare(add: Add) -> None:
 
 def _table(add: Add) -> None:
     """the scores of many runs, with their mean and deviation over seeds"""
-    add("runs", nargs="+", metavar="RUN", help="run folders; those of one config make a row")
+    add("--workdir", required=True, action="extend", nargs="+", metavar="RUN", help="run folders")
     add("--evaluation", default="val", metavar="NAME", help="a folder in each RUN/evaluation")
     add("--format", choices=("json", "markdown", "csv", "latex"), default="json")
 
@@ -145,7 +155,7 @@ def _chat(add: Add) -> None:
     add("--workdir", help="a run folder; without it, a published model answers")
     add("--model", metavar="NAME", help="an Idefics3 or Llama model; default: SmolVLM-256M")
     add("--image", metavar="FILE", help="any photo; a run must be trained on extract's features")
-    add("--image_id", type=int, help="or the image of a prepared dialog")
+    add("--image_id", help="or the number or name of a prepared dialog's image")
     add("--split", choices=SPLITS, default="", help="of that dialog; default: val, train, test")
     add("--caption", help="default: that dialog's")
     add("--top", type=_positive, help="a run's answers to show; default: 5")
@@ -158,7 +168,9 @@ def _report(add: Add) -> None:
     add("--workdir", help="the run folder")
     add("--model", metavar="NAME", help="or a published Idefics3 or Llama model")
     add("--output", required=True, metavar="FILE.html")
-    add("--split", choices=SPLITS, default="val")
+    _split(add)
+    add("--failures", action="store_true", help="show only samples that the model gets wrong")
+    add("--overlay", action="extend", nargs="+", default=[], metavar="RUN", help="add its curves")
     add("--images", action="append", default=[], help="photos to draw on, and for --model to see")
     add("--limit", type=_positive, help="dialogs to score; default: 2,000, or fewer if slow")
     add("--tampered", type=_positive, help="those to tamper with; default: 200, or fewer if slow")
@@ -201,8 +213,19 @@ def _labels(add: Add) -> None:
     add("--dense", help="dense annotations, for NDCG")
 
 
-def _run_on_split(add: Add) -> None:
+def _subsets(add: Add) -> None:
+    add("--subset", action="append", default=[], metavar="[NAME=]FILE", help="score these too")
+
+
+def _split(add: Add) -> None:
     add("--split", choices=SPLITS, default="val")
+    add("--dialogs", default="", metavar="FILE", help="that split's file, whatever its name")
+    add("--dense", default="", metavar="FILE", help="its dense annotations, for NDCG")
+    add("--statuses", default="", help="the games to take, as in success,failure")
+
+
+def _run_on_split(add: Add) -> None:
+    _split(add)
     add("--output", default="", metavar="FOLDER", help="default: a folder in WORKDIR/evaluation")
     add(
         "--withhold",

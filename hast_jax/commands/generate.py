@@ -40,7 +40,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         )
     split = trained.split(arguments.split, request.data).subset(slice(arguments.limit))
     output = output or request.default_output(trained, split, [_ANSWERS])
-    assert output is not None
+    if not output:
+        raise UserError(
+            f"{trained.path} is read-only. Name a folder for the answers with --output."
+        )
     beams = dict(_search(trained, split, arguments))
     records = [
         record
@@ -92,5 +95,5 @@ def _records(
             for beam in np.argsort(-scores, kind="stable")
             if words[beam].any()
         ]
-        place = {"image_id": dialog.image_id, "round_id": t + 1}
+        place = split.key(index).fields | {"round_id": t + 1}
         yield {**place, "question": split.question_texts[question], "answers": answers}

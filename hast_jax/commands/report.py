@@ -2,10 +2,12 @@
 
 import argparse
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from etils import epath
 
 from hast_jax.api.pretrained_evaluation import PretrainedOnSplit
 from hast_jax.api.request import Request
@@ -17,14 +19,16 @@ from hast_jax.core.storage import stored_path
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.evaluation.overlap import Seen
-from hast_jax.evaluation.own_photos import require_own_photos
+from hast_jax.evaluation.own_photos import photos_of_split
 from hast_jax.evaluation.results_folder import require_writable
 from hast_jax.evaluation.scorecard import Scorecard
 from hast_jax.evaluation.split_scorer import Scoring
 from hast_jax.extraction.photos import PhotoFile, open_photos
-from hast_jax.report import breakdown, page, sensitivity
-from hast_jax.report.samples import TOP, samples
+from hast_jax.report import breakdown, curves, page, samples, sensitivity
+from hast_jax.report.findings import chance_level, findings
+from hast_jax.report.samples import TOP
 from hast_jax.runs.metrics_log import read_log
+from hast_jax.runs.run_folder import RunFolder
 from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.tasks.task import Task
 from hast_jax.tasks.visdial.task import Visdial
@@ -46,6 +50,7 @@ class _Subject(NamedTuple):
     counts: tuple[int, int]
     seen: Seen
     trained: TrainedRun | None
+    photos: Photos  # They are keyed by the ids that the split's dialogs have.
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -59,18 +64,23 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError(f"--samples must be at most {MOST_SAMPLES}.")
     if bool(arguments.workdir) == bool(arguments.model):
         raise UserError("Give either --workdir for a run, or --model for a published model.")
-    request = assemble(Request, arguments)
+    request, overlaid = assemble(Request, arguments), _overlaid(arguments.overlay)
     with open_photos(list(map(local_path, arguments.images))) as photos:
         subject = (_of_run if arguments.workdir else _of_pretrained)(arguments, request, photos)
         if NONE in subject.split.dialog(0).targets:
             raise UserError(f"{arguments.split} has no true answers to report on. Use --split val.")
-        figures, drawn = _measure(subject, photos, arguments)
+        figures, drawn = _measure(subject, arguments)
     figures, trained = {**subject.labels, **figures}, subject.trained
+    logs = ({trained.path: read_log(trained.path)} if trained else {}) | overlaid
+    shared = os.path.commonpath([own.parent for own in logs]) if len(logs) > 1 else ""
     about = {
         "name": trained.path.name if trained else arguments.model,
         "settings": trained and trained.record.settings,
         "published": not trained or bool(trained.model.frozen),
-        "curves": page.learning_curves(read_log(trained.path) if trained else []),
+        "runs": [str(own).removeprefix(shared).lstrip("/") for own in logs],
+        "phases": curves.phases_in(list(logs.values())),
+        "curves": curves.learning_curves(list(logs.values())),
+        "failures": arguments.failures,
         "total": len(subject.split),
     }
     write_text(output, page.render(task=subject.task, **about, **figures, **drawn))
@@ -78,11 +88,18 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"report": str(output), **figures}
 
 
+def _overlaid(workdirs: list[str]) -> dict[epath.Path, curves.Log]:
+    if len(workdirs) >= curves.MOST_RUNS:
+        raise UserError(f"--overlay takes at most {curves.MOST_RUNS - 1} runs.")
+    logs = {(path := RunFolder(own).path): read_log(path) for own in workdirs}
+    for path in (path for path, log in logs.items() if not log):
+        raise UserError(f"--overlay {path} has no metrics.jsonl to draw. Name a run folder.")
+    return {**logs}
+
+
 def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:
     trained = request.load(arguments.workdir)
     split, model = trained.split(request.split, request.data).by_image_id(), trained.model
-    if photos:
-        require_own_photos(photos, split, request.split, trained.split)
     counts = _FOR_WRITING if model.scorer.generative else _FOR_RANKING
     return _Subject(
         task=trained.task,
@@ -92,20 +109,30 @@ def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> 
         counts=_FOR_CHAT if model.frozen else counts,
         seen=trained.seen(request.data),
         trained=trained,
+        photos=photos_of_split(photos, split, request.split, trained.split),
     )
 
 
 def _of_pretrained(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:
     model = PretrainedOnSplit(arguments.model, request, photos)
     scores = functools.partial(model.scores, top=TOP)
-    return _Subject(Visdial(), model.split, lambda _: scores, model.labels, _FOR_CHAT, Seen(), None)
+    return _Subject(
+        Visdial(),
+        model.split,
+        lambda _: scores,
+        model.labels,
+        _FOR_CHAT,
+        Seen(),
+        None,
+        model.photos,
+    )
 
 
 def _measure(
-    subject: _Subject, photos: Photos, arguments: argparse.Namespace
+    subject: _Subject, arguments: argparse.Namespace
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the figures, which are printed too, and what is only drawn."""
-    task, split, trained = subject.task, subject.split, subject.trained
+    task, split, trained, photos = subject.task, subject.split, subject.trained, subject.photos
     scored, tampered = subject.counts
     # Those with a photo go first, since the samples are the first ones.
     order = np.argsort(~np.isin(split.image_ids, list(photos)), kind="stable")
@@ -119,25 +146,31 @@ def _measure(
     outcomes = sensitivity.run_probes(task, split, true, lambda own: subject.scoring(own)(own))
     if task.gives_answers:
         outcomes += sensitivity.own_history_outcomes(task, split, stages, tampered, scoring)
-    figures = {
-        "metrics": Scorecard(task, split, subject.seen).fill(stages)[0],
-        "by": breakdown.breakdowns(
-            task, split, dialogs, sensitivity.true_ranks(dialogs, stages[-1])
-        ),
+    metrics, ranks = Scorecard(task, split, subject.seen).fill(stages)
+    figures: dict[str, Any] = {
+        "metrics": metrics,
+        "by": breakdown.breakdowns(task, split, ranks[-1]),
         "tampered_dialogs": tampered,
         "sensitivity": sensitivity.sensitivity(task, outcomes),
     }
+    figures["findings"] = findings(task, figures, chance_level(task, dialogs))
+    if arguments.failures:
+        shown = samples.failures(sensitivity.true_ranks(dialogs, stages[-1]))
+    else:
+        shown = samples.most_harmed(outcomes)
     drawn: dict[str, Any] = {
         "advantages": sensitivity.advantage_map(outcomes),
-        "samples": samples(task, trained, split, stages, outcomes, arguments.samples, photos),
+        "samples": samples.samples(
+            task, trained, split, stages, shown[: arguments.samples], photos
+        ),
         "loss_chart": None,
     }
     if trained and len(stages) > 1:
         scorer = trained.model.scorer
         temperature = 1 if scorer.generative else scorer.temperature
-        curves = breakdown.cumulative_loss(dialogs, stages[0] * temperature)
-        drawn["loss_chart"] = page.loss_chart(curves)
+        shares = breakdown.cumulative_loss(dialogs, stages[0] * temperature)
+        drawn["loss_chart"] = curves.loss_chart(shares)
         figures["easy_share"] = {
-            f"{t:g}": float(np.interp(-1, breakdown.MARGINS, curve)) for t, curve in curves.items()
+            f"{t:g}": float(np.interp(-1, breakdown.MARGINS, curve)) for t, curve in shares.items()
         }
     return figures, drawn

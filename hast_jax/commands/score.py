@@ -7,14 +7,22 @@ from hast_jax.core.console import say
 from hast_jax.core.files import local_path
 from hast_jax.core.tallies import generated_label
 from hast_jax.tasks.visdial.metrics import dialog_metrics
-from hast_jax.tasks.visdial.submissions import read_submission
+from hast_jax.tasks.visdial.submissions import coverage, read_submission
+from hast_jax.tasks.visdial.subsets import read_subsets
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     dense = local_path(arguments.dense) if arguments.dense else None
-    source = read_dialogs(local_path(arguments.dialogs), dense)
-    ranks = read_submission(local_path(arguments.ranks), source)
+    source = read_dialogs(path := local_path(arguments.dialogs), dense)
+    ranks, passed_over = read_submission(local_path(arguments.ranks), source, path)
     if not source.labelled:
         say("The submission is valid. The dialogs have no true answers to score it by.")
-    return dialog_metrics(source.dialogs, ranks) | generated_label(source.generated)
+    dialogs, keys = ([own[place] for place in ranks] for own in (source.dialogs, source.keys))
+    metrics = dialog_metrics(dialogs, rows := list(ranks.values()))
+    if subsets := read_subsets(arguments.subset, dialogs, keys):
+        metrics["subsets"] = {
+            name: dialog_metrics(list(own.values()), [rows[place] for place in own])
+            for name, own in subsets.items()
+        }
+    return metrics | coverage(source, len(ranks), passed_over) | generated_label(source.generated)

@@ -9,7 +9,7 @@ from hast_jax.runs.table_formats import as_csv, as_latex, as_markdown, cells
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any] | None:
-    rows = grouped(arguments.runs, arguments.evaluation)
+    rows = grouped(arguments.workdir, arguments.evaluation)
     if arguments.format == "json":
         return {"evaluation": arguments.evaluation, "groups": rows}
     keys = [key for key in METRICS if any(key in row["metrics"] for row in rows)]

@@ -5,6 +5,7 @@ import gzip
 import itertools
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,9 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from hast_jax.core import limits
+from hast_jax.core.file_kinds import GZIP, UTF_16, ZIP, kind_of, open_unpacked
+from hast_jax.core.problems import Problems
 from hast_jax.errors import MissingFileError, UserError
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_START_BYTES, _BLOCK = 2**16, 2**24
+_MOST_BLOCKS = limits.JSON_BYTES // _BLOCK + 1
+# Where a JSON text is cut, at most the start of one number, word or escape is left unread.
+_UNFINISHED = re.compile(r"[\w\\.+-]{0,12}\s*")
 
 
 def in_bucket(place: str | os.PathLike[str]) -> bool:
@@ -37,28 +44,56 @@ def cut_off(path: Path, problem: object) -> UserError:
     return UserError(f"{path} is cut off or damaged ({problem}). Download or copy it again.")
 
 
+def refuse_other_kinds(path: Any, wanted: str, *allowed: str) -> None:
+    """Names a file's true kind, if that is why it cannot be read as the `wanted` one."""
+    if (kind := kind_of(path)) not in ("", *allowed):
+        raise UserError(f"{path} is {kind}, but {wanted} is needed.")
+
+
 def cannot_write(path: Any, error: OSError) -> UserError:
     return UserError(f"Cannot write {path}: {error.strerror}. What was saved before is intact.")
 
 
 def read_json(path: Any, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    """Reads a JSON file, or the one inside a zip."""
+    """Reads a JSON file, which may be gzipped or the only one inside a zip."""
     require_file(path)
+    readable = (ZIP,) if path.suffix.lower() == ".zip" else (GZIP, UTF_16)
     try:
         return json.loads(_json_bytes(path), object_hook=object_hook)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is cut off, or not UTF-8 ({error}).") from error
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is cut off, or not valid JSON ({error}).") from error
-    except (EOFError, zipfile.BadZipFile, zlib.error) as error:
+        refuse_other_kinds(path, "a JSON file", *readable)
+        raise UserError(f"{path} {_json_fault(error)}.") from error
+    except (EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
+        refuse_other_kinds(path, "a JSON file", *readable)
         raise cut_off(path, error) from error
 
 
+def _json_fault(error: Exception) -> str:
+    """Tells a text that ends too early from one that is whole but wrong."""
+    if isinstance(error, UnicodeDecodeError):
+        cut = error.end == len(error.object)
+        return "is cut off" if cut else f"is not UTF-8 text ({error.reason} at byte {error.start})"
+    if not isinstance(error, json.JSONDecodeError):
+        return f"is not valid JSON ({error})"
+    if error.msg == "Extra data":
+        return "holds more than one JSON value"
+    unfinished = _UNFINISHED.fullmatch(error.doc, error.pos) or "Unterminated" in error.msg
+    line = f"line {error.lineno}, " * (error.lineno > 1)
+    fault = "is cut off" if unfinished else "is not valid JSON"
+    return f"{fault} ({line}column {error.colno}: {error.msg.removesuffix(' at')})"
+
+
 def _json_bytes(path: Any) -> bytes:
-    if path.suffix.lower() != ".zip":
-        if not in_bucket(path):
-            _require_json_size(path, os.path.getsize(path))
+    if in_bucket(path):
         return path.read_bytes()
+    if path.suffix.lower() != ".zip":
+        _require_json_size(path, os.path.getsize(path))
+        if kind_of(path) != GZIP:
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            content = b"".join(itertools.islice(iter(lambda: file.read(_BLOCK), b""), _MOST_BLOCKS))
+        _require_json_size(path, len(content))
+        return content
     with zipfile.ZipFile(path) as archive:
         names = zip_members(archive, ".json")
         if len(names) != 1:
@@ -74,8 +109,7 @@ def _require_json_size(path: Path, size: int) -> None:
 def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, int, bytes]]:
     """Yields the number, offset and bytes of each line that is not blank, from offset `start`."""
     require_file(path)
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
+    with open_unpacked(path) as file:
         file.seek(start)
         for number in itertools.count(1):
             try:
@@ -93,16 +127,30 @@ def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, int, bytes]]:
             start += len(line)
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yields each line's place for messages, and its value. The file may be gzipped."""
+def start_of(path: Path) -> bytes:
+    """Returns the first of a file's ASCII characters, in any encoding that JSON allows."""
+    require_file(path)
+    with contextlib.suppress(EOFError, gzip.BadGzipFile, zlib.error), open_unpacked(path) as file:
+        return file.read(_START_BYTES).translate(None, BYTE_ORDER_MARK + b"\xfe\xff\0").lstrip()
+    return b""
+
+
+def read_json_records(path: Path, problems: Problems) -> Iterator[tuple[str, Any]]:
+    """Yields the place and value of each entry of a JSON list, or else of each line."""
+    if (start := start_of(path)).startswith(b"["):
+        yield from ((f"record {number}", own) for number, own in enumerate(read_json(path), 1))
+        return
+    refuse_other_kinds(path, "a file of JSON records in UTF-8", GZIP)
+    if re.match(rb"{\s*\n", start):
+        raise UserError(f"{path} must be a JSON list, or have each record on one line.")
     for number, _, line in read_lines(path):
-        place = f"{path}: line {number}"
-        try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", error)
-            raise UserError(f"{place} is cut off, or not JSON in UTF-8 ({problem}).") from error
-        yield place, value
+        values = []
+        with problems.at(place := f"line {number}"):
+            try:
+                values.append((place, json.loads(line)))
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"it {_json_fault(error)}.") from error
+        yield from values
 
 
 def zip_members(archive: zipfile.ZipFile, ending: str) -> list[str]:

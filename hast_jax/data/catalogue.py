@@ -24,6 +24,8 @@ class SplitOrigin:
     features: Origin | None
     features_place: str  # the file, folder or pattern that named them
     dialogs_version: str = "2.0.0"  # of the prepared dialogs; release 0.1.0 did not record it
+    split_by_photo: bool = False  # The file of dialogs holds both train and val.
+    named: bool = False  # A setting named that file, so a search of the folder may find another.
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> SplitOrigin:

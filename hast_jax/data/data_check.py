@@ -12,13 +12,12 @@ from hast_jax.data.finding import FoundSplit
 from hast_jax.data.glove import read_glove
 from hast_jax.data.image_tokens import require_own_image_tokens
 from hast_jax.data.preparation import feature_bytes, training_names
+from hast_jax.data.selection import listed_names
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import training_tokenizer
 from hast_jax.pretrained.chat_tokenizer import ChatTokenizer
 from hast_jax.text.tokenizer import SPECIAL_WORDS, Tokenizer
 from hast_jax.tfds_builders.base import working_folder
-
-LISTED_IDS = 20
 
 
 def check_data(
@@ -53,8 +52,10 @@ def _check_split(
     report: dict[str, Any] = {
         "dialogs": int(kept.sum()),
         "rounds": int(dialogs.metadata["round_counts"][kept].sum()),
-        "left_out": settings.select(dialogs).left_out,
+        "left_out": split.chosen.left_out,
     }
+    if passed_over := dialogs.metadata.get("dense_passed_over"):
+        report["dense_passed_over"] = passed_over
     if isinstance(published, ChatTokenizer):  # It reads whole texts, so nothing is cut.
         for file in split.files or ():
             require_own_image_tokens(published.published, file.kind, with_weights=False)
@@ -66,7 +67,7 @@ def _check_split(
             "regions": max(int(file.region_counts.max()) for file in split.files),
             "width": split.files[0].width,
             "missing_images": len(missing),
-            "missing_image_ids": missing[:LISTED_IDS].tolist(),
+            "missing_image_ids": listed_names(dialogs, missing),
         }
     return report
 

@@ -1,24 +1,28 @@
 """Finds each split's dialogs and features, among source files or data that is already prepared."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from hast_jax.core.console import say
-from hast_jax.core.files import local_path
-from hast_jax.data import sources
+from hast_jax.core.files import local_path, require_file
+from hast_jax.core.image_names import Names
+from hast_jax.data import selection, sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder, names_features
-from hast_jax.data.settings import DataSettings
+from hast_jax.data.named_files import named_for
+from hast_jax.data.settings import DataSettings, Selection
 from hast_jax.data.synthetic.folders import generated_folder
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
-from hast_jax.tfds_builders.feature_files import FeatureFile
+from hast_jax.tfds_builders.feature_files import FeatureFile, held_images
 from hast_jax.tfds_builders.image_features import ImageFeatures
+from hast_jax.tfds_builders.layouts.finding import feature_origin, feature_paths
 from hast_jax.tfds_builders.origins import Origin
-from hast_jax.tfds_builders.source_folder import dialog_files, feature_paths
+from hast_jax.tfds_builders.source_folder import DialogFiles, dialog_files, version_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,12 +32,21 @@ class FoundSplit:
     name: str
     origin: SplitOrigin  # It has features only where prepared ones stand in for the files.
     dialogs: DialogBuilder
-    kept: np.ndarray
+    chosen: Selection
     files: list[FeatureFile]
 
     @property
+    def kept(self) -> np.ndarray:
+        return self.chosen.kept
+
+    @property
+    def wanted(self) -> Names:
+        names = self.dialogs.image_names
+        return {own: names[own] for own in self.dialogs.metadata["image_ids"][self.kept].tolist()}
+
+    @functools.cached_property
     def held(self) -> np.ndarray:
-        return np.concatenate([file.image_ids[file.region_counts > 0] for file in self.files])
+        return held_images(self.dialogs.image_names, self.files)
 
     @property
     def missing_images(self) -> np.ndarray:
@@ -61,11 +74,10 @@ def find_splits(
     found = {}
     for name in names:
         earlier, own = known.get(name), (started_with or {}).get(name)
-        its_version, dialogs = _find_dialogs(settings, name, folder, version, earlier, own)
-        origin = SplitOrigin(
-            str(folder), its_version, dialogs.origin, None, str(place), str(dialogs.version)
-        )
-        split = FoundSplit(name, origin, dialogs, settings.select(dialogs).kept, [])
+        origin, dialogs = _find_dialogs(settings, name, folder, version, earlier, own)
+        origin = dataclasses.replace(origin, features=None, features_place=str(place))
+        chosen = selection.of_split(settings, name, origin, dialogs)
+        split = FoundSplit(name, origin, dialogs, chosen, [])
         found[name] = (
             _with_features(settings, split, earlier, own) if settings.has_features else split
         )
@@ -81,24 +93,40 @@ def _find_dialogs(
     version: str,
     earlier: SplitOrigin | None,
     own: SplitOrigin | None,
-) -> tuple[str, DialogBuilder]:
-    data_dir, dialogs = data_folder(settings), None
+) -> tuple[SplitOrigin, DialogBuilder]:
+    data_dir, (named, dense, shared) = data_folder(settings), named_for(settings, name)
+    if earlier and earlier.named and not named:
+        (named, *its_dense), shared = earlier.dialogs.paths, earlier.split_by_photo
+        dense = dense or next(iter(its_dense), None)
     try:
-        version, paths = dialog_files(folder, version, name)
+        if named:
+            for path in (paths := [named, *filter(None, [dense])]):
+                require_file(path)
+            stated = settings.source_version
+            files = DialogFiles(version_of(named) if stated == "auto" else stated, paths, shared)
+        else:
+            files = dialog_files(folder, version, name, dense)
     except MissingFileError:
-        if earlier and earlier.version == version:
-            dialogs = prepared_dialogs(settings, earlier)
-        if not dialogs:
+        names = {path.name for path in filter(None, [named, dense])}
+        fits = (
+            earlier
+            and earlier.version == version
+            and names <= {p.name for p in earlier.dialogs.paths}
+        )
+        if not (earlier and fits and (dialogs := prepared_dialogs(settings, earlier))):
             raise
+        found = earlier
     else:
-        origin = Origin.of(paths, working_folder(data_dir))
+        origin, dialogs = Origin.of(files.paths, working_folder(data_dir)), None
         if own and own.dialogs.digests == origin.digests:
             dialogs = prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
         dialogs = dialogs or settings.builder(origin=origin, data_dir=data_dir)
+        how = str(dialogs.version), files.split_by_photo, bool(named)
+        found = SplitOrigin(str(folder), files.version, origin, None, "", *how)
     dialogs.prepare()
-    if version == "own" and dialogs.version != dialogs.VERSION:
+    if found.version == "own" and dialogs.version != dialogs.VERSION:
         say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")
-    return version, dialogs
+    return found, dialogs
 
 
 def prepared_dialogs(settings: DataSettings, origin: SplitOrigin) -> DialogBuilder | None:
@@ -121,11 +149,12 @@ def _with_features(
             and any(sources.may_serve(path, origin.version, split.name) for path in features.paths)
         )
 
-    features = own.features.among(feature_paths(place), local) if own and own.features else None
+    features = None
+    if own and own.features:
+        features = own.features.among(feature_paths(place), lambda own: feature_origin(own, local))
     if not stands_in(features):
         try:
-            image_ids = split.dialogs.metadata["image_ids"][split.kept]
-            files = sources.feature_files(place, origin.version, split.name, image_ids, local)
+            files = sources.feature_files(place, origin.version, split.name, split.wanted, local)
             return dataclasses.replace(split, files=files)
         except MissingFileError:
             features = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hast_jax.core.files import in_bucket, local_path
-from hast_jax.tfds_builders.source_folder import feature_paths
+from hast_jax.tfds_builders.layouts.finding import feature_paths
 
 
 def places_named(path: str, prepared_from: Iterable[str], data_dir: Any) -> set[str]:

@@ -15,14 +15,14 @@ from hast_jax.core.files import local_path
 from hast_jax.data import catalogue, selection, stored_glove
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder
 from hast_jax.data.finding import FoundSplit, find_splits, prepared_dialogs
+from hast_jax.data.named_files import with_absolute_paths
 from hast_jax.data.other_machines import places_named
 from hast_jax.data.settings import DataSettings
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.image_features import ImageFeatures
-from hast_jax.tfds_builders.origins import Origin
-from hast_jax.tfds_builders.source_folder import feature_paths, split_label
+from hast_jax.tfds_builders.layouts.finding import feature_origin, feature_paths, split_label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +59,7 @@ def resolve_settings(
     For a task that needs no images, `auto` becomes `none` if it finds no feature file.
     Paths of features and GloVe that this machine lacks become those of their prepared copies.
     """
+    settings = with_absolute_paths(settings)
     if settings.source_dir:
         known = {}
     elif not (known or settings.generated_dialogs):
@@ -91,11 +92,15 @@ def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> Prepa
     """Opens the split if all of it is prepared, without a look at its source files."""
     dialogs = prepared_dialogs(settings, origin)
     features, data_dir = origin.features, data_folder(settings)
-    images = ImageFeatures(origin=features, data_dir=data_dir) if features else None
-    if not dialogs or (images and not images.is_prepared()):
+    if not dialogs:
         return None
-    kept = settings.select(dialogs).kept
-    return _converted(settings, FoundSplit(name, origin, dialogs, kept, []), images)
+    images = features and ImageFeatures(
+        origin=features, data_dir=data_dir, wanted=dialogs.image_names
+    )
+    if images and not images.is_prepared():
+        return None
+    chosen = selection.of_split(settings, name, origin, dialogs)
+    return _converted(settings, FoundSplit(name, origin, dialogs, chosen, []), images)
 
 
 def prepare_for_training(
@@ -119,7 +124,9 @@ def convert(
         paths, origin = [file.path for file in split.files], split.origin.features
         if paths or origin:
             images[name] = ImageFeatures(
-                origin=origin or Origin.of(paths, working_folder(data_dir)), data_dir=data_dir
+                origin=origin or feature_origin(paths, working_folder(data_dir)),
+                data_dir=data_dir,
+                wanted=split.dialogs.image_names,
             )
     waiting = [found[name] for name in images if not images[name].is_prepared()]
     _require_space(working_folder(data_dir), feature_bytes(waiting))
@@ -139,7 +146,8 @@ def require_usable(settings: DataSettings, found: Mapping[str, FoundSplit]) -> N
     for name, split in with_files.items():
         if settings.skip_missing_images and len(split.missing_images):
             _require_own_files(name, split)
-        selection.with_images(split.dialogs, settings, split.held, [f.path for f in split.files])
+        may_skip, paths = settings.skip_missing_images, [file.path for file in split.files]
+        selection.with_images(split.dialogs, split.chosen, may_skip, split.held, paths, {})
         first_name, first = next(iter(with_files.items()))
         split.files[0].kind.require(first.files[0].kind, split.files[0].path, f"{first_name}'s")
 
@@ -173,10 +181,12 @@ def _converted(
 ) -> PreparedSplit:
     dialogs = split.dialogs
     if not images:
-        chosen = settings.select(dialogs)
-        return PreparedSplit(split.name, split.origin, dialogs, None, *chosen)
+        return PreparedSplit(split.name, split.origin, dialogs, None, *split.chosen)
     images.prepare()
     held = np.array(list(images.row_of), np.int64)
-    chosen = selection.with_images(dialogs, settings, held, images.origin.files)
+    chosen = selection.of_split(settings, split.name, split.origin, dialogs, images)
+    chosen = selection.with_images(
+        dialogs, chosen, settings.skip_missing_images, held, images.origin.files, images.faults
+    )
     origin = dataclasses.replace(split.origin, features=images.origin)
     return PreparedSplit(split.name, origin, dialogs, images, *chosen)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from hast_jax.data.preparation import PreparedSplit
     from hast_jax.data.split import Split
 
+FILE_KEYS = "dialogs", "train_dialogs", "val_dialogs", "test_dialogs", "train_dense", "val_dense"
+
 
 class Selection(NamedTuple):
     kept: np.ndarray  # [dialogs]
@@ -26,6 +28,13 @@ class Selection(NamedTuple):
 class DataSettings:
     dataset: str = "visdial"
     source_dir: str = ""
+    dialogs: str = ""
+    train_dialogs: str = ""
+    val_dialogs: str = ""
+    test_dialogs: str = ""
+    train_dense: str = ""
+    val_dense: str = ""
+    val_share: float = at_least(0, below=1, default=0.2)
     data_dir: str = ""
     features: str = "auto"
     version: str = one_of("auto", *VERSIONS)

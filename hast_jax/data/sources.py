@@ -5,17 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
+from hast_jax.core.image_names import Names
 from hast_jax.errors import MissingFileError, UserError
-from hast_jax.tfds_builders.feature_files import FeatureFile
-from hast_jax.tfds_builders.image_features import open_features
-from hast_jax.tfds_builders.source_folder import (
-    IN_COCO,
-    feature_paths,
-    split_by_attribute,
-    split_label,
-)
+from hast_jax.tfds_builders.feature_files import FeatureFile, held_images
+from hast_jax.tfds_builders.layouts.finding import feature_paths, split_by_attribute, split_label
+from hast_jax.tfds_builders.layouts.opening import open_features
+from hast_jax.tfds_builders.source_folder import IN_COCO
 
 
 def may_serve(path: Path, version: str, split: str) -> bool:
@@ -35,23 +30,23 @@ def may_serve(path: Path, version: str, split: str) -> bool:
 
 
 def feature_files(
-    place: Path, version: str, split: str, image_ids: np.ndarray, data_dir: Path
+    place: Path, version: str, split: str, wanted: Names, data_dir: Path
 ) -> list[FeatureFile]:
     """Returns the files at `place` that may serve the split, and hold most of its images."""
-    paths = feature_paths(place)
+    paths = feature_paths(place, or_lookalikes=True)
     serving = [path for path in paths if may_serve(path, version, split)]
     best: list[FeatureFile] = []
     most = -1
     for files in _groups(serving, version, split, data_dir):
-        held = int(np.isin(image_ids, _ids(files)).sum())
+        held = len(held_images(wanted, files))
         if held > most:
             best, most = files, held
-        if held == len(image_ids):
+        if held == len(wanted):
             break
     if not best:
         others = "".join(f" {path.name} is for {split_label(path)}." for path in paths)
         raise MissingFileError(
-            f"Found no HDF5 or TSV features for {split} at {place}, so its images are missing."
+            f"Found no features for {split} at {place}, so its images are missing."
             f"{others} Point data.features at them, or make them with `hast-jax extract`; "
             "data.features=none trains without."
         )
@@ -73,7 +68,3 @@ def _groups(
     if version != "1.0" and len(by_label) > 1:
         with contextlib.suppress(UserError):
             yield open_features(paths, data_dir)
-
-
-def _ids(files: list[FeatureFile]) -> np.ndarray:
-    return np.concatenate([file.image_ids for file in files])

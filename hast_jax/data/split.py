@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hast_jax.core.console import say
+from hast_jax.core.image_names import Names
 from hast_jax.core.padding import NONE, distinct_sentences
 from hast_jax.data.batch import Batch, BatchLayout, Regions
 from hast_jax.data.finding import FoundSplit
@@ -16,6 +17,7 @@ from hast_jax.data.settings import DataSettings
 from hast_jax.pretrained.pieces import PieceTokenizer
 from hast_jax.text.tokenizer import Tokenizer
 from hast_jax.text.words import text_hashes
+from hast_jax.tfds_builders.dialogs import DialogKey
 from hast_jax.tfds_builders.feature_files import Image
 
 BOXES, CLASS_NAMES = "boxes", "class names"
@@ -71,6 +73,13 @@ class Split:
     @property
     def image_ids(self) -> np.ndarray:
         return self._dialogs.metadata["image_ids"][self._records]
+
+    @property
+    def image_names(self) -> Names:
+        return {own: self._dialogs.image_names[own] for own in self.image_ids.tolist()}
+
+    def key(self, index: int) -> DialogKey:
+        return self._dialogs.key(int(self._records[index]))
 
     @functools.cached_property
     def answer_shares(self) -> np.ndarray:
@@ -215,4 +224,7 @@ def _training_part(split: PreparedSplit | FoundSplit, share: float) -> np.ndarra
     place = split.dialogs.metadata["fingerprints"][split.kept].argsort().argsort()
     trains = split.kept.copy()
     trains[split.kept] = place < max(round(share * len(place)), 1)
+    if "keys" in split.dialogs.metadata:  # Then a photo may have several dialogs.
+        image_ids = split.dialogs.metadata["image_ids"]
+        return split.kept & np.isin(image_ids, image_ids[trains])
     return trains

@@ -21,6 +21,10 @@ class _TakenError(UserError):
     """A file of someone else's has the name of a result."""
 
 
+class _ReadOnlyError(UserError):
+    """The folder cannot be written to."""
+
+
 def require_writable(folder: epath.Path) -> None:
     """Refuses a folder that cannot be made or written to. It leaves no trace."""
     if in_bucket(folder):
@@ -29,7 +33,7 @@ def require_writable(folder: epath.Path) -> None:
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise UserError(
+        raise _ReadOnlyError(
             f"Cannot write in {nearest}: {error.strerror}. Give another --output."
         ) from error
 
@@ -50,20 +54,20 @@ class ResultsFolder:
         self._own_files()
 
     @classmethod
-    def in_run(cls, path: epath.Path, names: Sequence[str]) -> ResultsFolder:
+    def in_run(cls, path: epath.Path, names: Sequence[str]) -> ResultsFolder | None:
         """Returns that folder of a run, or `NAME_new` if it holds files that must be kept."""
         try:
             return cls(path, names)
+        except _ReadOnlyError as error:
+            say(f"{error} This time the results are only printed.")
+            return None
         except _TakenError:
             say(f"{path} keeps its files, which this hast-jax did not write as they are.")
             return cls.in_run(path.with_name(f"{path.name}_new"), names)
 
     def write(self, results: Mapping[str, Any], indent: Mapping[str, int]) -> None:
-        """Writes each result as JSON, and removes the command's earlier results."""
-        contents = {
-            name: f"{json.dumps(value, indent=indent.get(name))}\n".encode()
-            for name, value in results.items()
-        }
+        """Writes each result as JSON or JSON lines, and removes the command's earlier results."""
+        contents = {name: _encoded(name, own, indent.get(name)) for name, own in results.items()}
         old, new = self._own_files(), {name: [_digest(own)] for name, own in contents.items()}
         others = {name: own for name, own in self._receipt().items() if name not in self._names}
         # While the files are being replaced, either content counts as ours.
@@ -89,6 +93,11 @@ class ResultsFolder:
 
     def _receipt(self) -> dict[str, list[str]]:
         return read_json(self.path / _RECEIPT) if (self.path / _RECEIPT).exists() else {}
+
+
+def _encoded(name: str, value: Any, indent: int | None) -> bytes:
+    lines = value if name.endswith(".jsonl") else [value]
+    return "".join(f"{json.dumps(own, indent=indent)}\n" for own in lines).encode()
 
 
 def _digest(content: bytes) -> str:

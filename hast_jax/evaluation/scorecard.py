@@ -16,15 +16,23 @@ from hast_jax.evaluation.overlap import Seen, count_shared, shared_images_note
 from hast_jax.evaluation.results_folder import ResultsFolder
 from hast_jax.tasks.task import Task
 
-RESULT_FILES = ("metrics.json", "ranks.json", "stage_one_ranks.json", "guesses.json")
+RESULT_FILES = (
+    "metrics.json",
+    "ranks.json",
+    "stage_one_ranks.json",
+    "guesses.json",
+    "predictions.jsonl",
+)
 
 _all_ranks = jax.jit(all_ranks)
 
 
 class Scorecard:
-    def __init__(self, task: Task, split: Split, seen: Seen) -> None:
+    def __init__(self, task: Task, split: Split, seen: Seen, subsets: Sequence[str] = ()) -> None:
+        """Each of the `subsets` is `FILE` or `NAME=FILE`, and gets metrics of its own."""
         self._task, self._split = task, split
         self._dialogs = [split.listed_dialog(index) for index in range(len(split))]
+        self._subsets = task.subsets(split, self._dialogs, subsets)
         dialogs, images = split.fingerprints(), split.image_fingerprints()
         trained = np.isin(dialogs, seen.trained_dialogs)
         self._held_out = ~(trained | np.isin(images, seen.trained_images))
@@ -46,6 +54,11 @@ class Scorecard:
         metrics |= task.left_out(split)
         if len(ranks) > 1:
             metrics["stage_one"] = measure(self._dialogs, ranks[0])
+        if self._subsets:
+            metrics["subsets"] = {
+                name: measure(list(own.values()), ranks[-1][list(own)])
+                for name, own in self._subsets.items()
+            }
         metrics |= self._caveats
         if self._held_out.any() and not self._held_out.all():
             unseen = list(itertools.compress(self._dialogs, self._held_out))
@@ -60,8 +73,11 @@ class Scorecard:
         metrics |= labels
         if not folder:
             return metrics
-        results = self._task.submissions(self._split, self._dialogs, ranks) | {
-            "metrics.json": metrics
+        task, split, dialogs = self._task, self._split, self._dialogs
+        listed = task.in_listed_order(split, dialogs, np.array(scores[-1]))
+        results = task.submissions(split, dialogs, ranks) | {
+            "predictions.jsonl": task.predictions(split, dialogs, ranks[-1], listed),
+            "metrics.json": metrics,
         }
         folder.write(results, indent={"metrics.json": 2})
         say(f"Wrote {', '.join(results)} to {folder.path}")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from hast_jax.core.image_names import Names
 from hast_jax.errors import UserError
 from hast_jax.extraction.backbone import Backbone
 
@@ -23,6 +24,7 @@ class Rows(NamedTuple):
     findings: np.ndarray  # [photos, ...] from which the backbone tells boxes and classes
     sizes: np.ndarray  # [photos, 2]
     unreadable: np.ndarray  # [others, 2] strings: the file and the reason
+    digests: np.ndarray  # [photos] of their files, by which a later extract knows them
 
 
 def part_name(photos: int, readable: int) -> str:
@@ -43,13 +45,17 @@ def read_part(part: Path, name: str) -> np.ndarray:
         raise UserError(f"{part} is damaged. Delete {part.parent} to start again.") from error
 
 
-def lay_out(file: h5py.File, parts: list[Path], backbone: Backbone) -> None:
+def lay_out(file: h5py.File, parts: list[Path], backbone: Backbone, names: Names) -> None:
     """Writes all but the features' values, for which it leaves a hole that takes no disk space."""
     image_id, sizes, unreadable = (
         np.concatenate([read_part(part, name) for part in parts])
         for name in ("image_id", "sizes", "unreadable")
     )
     file.update(image_id=image_id, image_w=sizes[:, 0], image_h=sizes[:, 1])
+    file["photo_names"] = storable([names[own] for own in image_id.tolist()])
+    digests = [read_part(part, "digests") for part in parts]
+    if all(own is not None for own in digests):  # The parts of release 0.1.0 have none.
+        file["photo_digests"] = np.concatenate(digests)
     file["unreadable"] = json.dumps([{"file": name, "reason": why} for name, why in unreadable])
     shape = len(image_id), *read_part(parts[0], "features").shape[1:]
     for part in parts:
@@ -61,6 +67,11 @@ def lay_out(file: h5py.File, parts: list[Path], backbone: Backbone) -> None:
         file["class_names"] = backbone.class_names
     features = file.create_dataset("features", shape, np.float16, fill_time="never")
     features[-1, -1, -1] = 0  # The first write gives the data set its place.
+
+
+def storable(names: list[str]) -> np.ndarray:
+    """HDF5 takes only valid UTF-8, which a file's name need not be."""
+    return np.array([own.encode(errors="replace") for own in names], h5py.string_dtype())
 
 
 def move_features(part: Path, assembly: Path, start: int) -> None:

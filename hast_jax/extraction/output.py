@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from hast_jax.core.files import atomically, read_json
+from hast_jax.core.image_names import Names
 from hast_jax.core.storage import locked
 from hast_jax.errors import UserError
 from hast_jax.extraction.backbone import Backbone
@@ -32,6 +33,10 @@ from hast_jax.extraction.feature_file import (
 
 # One name serves every draft, so that a kill leaves at most one behind.
 _atomically = functools.partial(atomically, draft_name="draft")
+
+
+class NoReadablePhotoError(UserError):
+    """There is nothing to write."""
 
 
 class PartialOutput:
@@ -81,12 +86,12 @@ class PartialOutput:
         with _atomically(path) as draft, draft.open("wb") as file:
             np.savez(file, **rows._asdict())
 
-    def finish(self, backbone: Backbone) -> None:
+    def finish(self, backbone: Backbone, names: Names) -> None:
         """Gives the output its name."""
         if not self._assembly.exists():
             self._refuse_empty()
             with _atomically(self._assembly) as draft, h5py.File(draft, "w") as file:
-                lay_out(file, self._parts(), backbone)
+                lay_out(file, self._parts(), backbone, names)
                 file.attrs.update(self._job)
         with h5py.File(self._assembly, "r") as file:
             start = file["features"].id.get_offset()
@@ -100,4 +105,6 @@ class PartialOutput:
         if not self._ends()[1]:
             file, reason = read_part(self._parts()[0], "unreadable")[0]
             shutil.rmtree(self._folder)
-            raise UserError(f"None of the images can be read: {file} is {reason}. Replace them.")
+            raise NoReadablePhotoError(
+                f"None of the images can be read: {file} is {reason}. Replace them."
+            )

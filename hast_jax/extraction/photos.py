@@ -1,5 +1,6 @@
 """Finds the photos in folders and zips, by image id."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -15,6 +16,7 @@ from pathlib import Path, PurePath
 from PIL import Image
 
 from hast_jax.core.files import cut_off, local_path, require_file
+from hast_jax.core.image_names import ImageName
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.extraction.decoding import (
     MAX_BYTES,
@@ -23,7 +25,7 @@ from hast_jax.extraction.decoding import (
     decode,
     upright_rgb,
 )
-from hast_jax.extraction.names import identify, is_hidden, is_photo, unsupported_reason
+from hast_jax.extraction.names import is_hidden, is_photo, unsupported_reason
 
 # RuntimeError stands for a password, or for an unknown version or compression.
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError)
@@ -35,6 +37,7 @@ class PhotoFile:
     size: int
     version: int  # changes with the content: the time of change, or a zip's checksum
     content: Callable[[], bytes]
+    name: str = ""  # the path from the folder or zip that was given, whose name comes first
 
     def decode(self) -> Image.Image:
         """Raises UnreadablePhotoError. Safe in threads."""
@@ -46,6 +49,9 @@ class PhotoFile:
             raise UnreadablePhotoError(unsupported_reason(self.path) or str(error)) from error
         except (OSError, *_ZIP_DAMAGE) as error:
             raise UnreadablePhotoError(f"damaged or out of reach ({error})") from error
+
+    def digest(self) -> int:
+        return int.from_bytes(hashlib.sha256(self.content()).digest()[:8])
 
     def read(self) -> Image.Image:
         """Returns the upright RGB photo, or raises a UserError."""
@@ -88,22 +94,31 @@ def open_photos(
     The paths of files with other endings are added to `passed_over`.
     """
     with contextlib.ExitStack() as stack:
-        photos: dict[int, PhotoFile] = {}
         files = [file for source in sources for file in _in_source(source, stack)]
         if passed_over is not None:
             passed_over += [file.path for file in files if not is_photo(file.path)]
         files = [file for file in files if is_photo(file.path)]
         _refuse_mixed_splits(files)
-        for file in files:
-            image_id = identify(file.path).image_id
-            if (first := photos.setdefault(image_id, file)) is not file:
-                raise UserError(f"{first.path} and {file.path} both have id {image_id}. Keep one.")
-        yield dict(sorted(photos.items()))
+        yield dict(sorted(_by_id(files).items()))
+
+
+def _by_id(files: list[PhotoFile]) -> dict[int, PhotoFile]:
+    """A number names a photo in any folder, unless two folders both count from 1."""
+    names, photos = [ImageName.of(file.name) for file in files], dict[int, PhotoFile]()
+    numbers = collections.Counter(name.number for name in names)
+    published = {name.number for name in names if name.published}
+    for file, name in zip(files, names, strict=True):
+        by_number = numbers[name.number] == 1 or name.number in published
+        image_id = name.number if by_number and name.number is not None else name.id
+        if (first := photos.setdefault(image_id, file)) is not file:
+            both = f"id {image_id}" if image_id == name.number else f"the name {file.name}"
+            raise UserError(f"{first.path} and {file.path} both have {both}. Rename or remove one.")
+    return photos
 
 
 def flickr_split(photos: Mapping[int, PhotoFile]) -> str:
     """Returns "val" or "test" for VisDial's Flickr images, and nothing for others."""
-    return identify(next(iter(photos.values())).path).split
+    return ImageName.of(next(iter(photos.values())).name).flickr_split
 
 
 def fingerprint(photos: Mapping[int, PhotoFile]) -> str:
@@ -113,7 +128,7 @@ def fingerprint(photos: Mapping[int, PhotoFile]) -> str:
 
 
 def _refuse_mixed_splits(files: list[PhotoFile]) -> None:
-    paths = list({identify(file.path).split: file.path for file in files}.values())
+    paths = list({ImageName.of(file.name).flickr_split: file.path for file in files}.values())
     if len(paths) > 1:
         raise UserError(
             f"{paths[0]} and {paths[1]} are from collections whose ids collide. "
@@ -137,7 +152,10 @@ def _in_source(source: Path, stack: contextlib.ExitStack) -> list[PhotoFile]:
         raise UserError(
             f"{source} holds no images that can be read. Name a folder or zip of JPEGs or PNGs."
         )
-    return files
+    root = PurePath(source.name if source.is_dir() else source.stem)
+    return [
+        dataclasses.replace(f, name=(root / f.path.relative_to(source)).as_posix()) for f in files
+    ]
 
 
 def _in_folder(folder: Path, visited: set[Path]) -> Iterator[PhotoFile]:

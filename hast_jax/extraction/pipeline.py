@@ -1,5 +1,6 @@
 """Photos through the network in batches, while threads decode the next ones."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ class _Decoded(NamedTuple):
     image_id: int
     size: tuple[int, int]
     pixels: np.ndarray
+    digest: int
 
 
 class _Unreadable(NamedTuple):
@@ -59,16 +61,17 @@ def extract(
             yield from runners.map(compute, batches, buffersize=_BATCHES_AT_ONCE)
 
         _save_in_parts(computed(), output)
-    output.finish(extractor.backbone)
+    output.finish(extractor.backbone, {key: photo.name for key, photo in photos.items()})
 
 
 def _decode(extractor: Extractor, entry: tuple[int, PhotoFile]) -> _Decoded | _Unreadable:
     image_id, file = entry
+    file = dataclasses.replace(file, content=functools.cache(file.content))
     try:
         photo = file.decode()
     except UnreadablePhotoError as error:
         return _Unreadable(str(file.path), str(error))
-    return _Decoded(image_id, photo.size, extractor.pixels(photo))
+    return _Decoded(image_id, photo.size, extractor.pixels(photo), file.digest())
 
 
 def _rows(extractor: Extractor, batch_size: int, batch: Sequence[_Decoded | _Unreadable]) -> Rows:
@@ -81,6 +84,7 @@ def _rows(extractor: Extractor, batch_size: int, batch: Sequence[_Decoded | _Unr
         findings,
         np.array([photo.size for photo in decoded], np.int32).reshape(-1, 2),
         np.array(unreadable, str).reshape(-1, 2),
+        np.array([photo.digest for photo in decoded], np.uint64),
     )
 
 

@@ -45,7 +45,8 @@ def _history_conflicts(settings: Settings, phases: list[str]) -> Iterator[str]:
             f"{phases[0]}.own_history needs a trained model to give the answers. "
             "Set it in a later phase, or set init_from."
         )
-    ranks_answers = settings.task.gives_answers and model.text != "chat"
+    is_chat_model = settings.part("model.text", model.text).needs_chat_model
+    ranks_answers = settings.task.gives_answers and not is_chat_model
     if (model.marks_own_answers or not model.hears_answers) and not ranks_answers:
         yield (
             "model.hears_answers and model.marks_own_answers are for VisDial's ranking models, "

@@ -1,6 +1,6 @@
 """The geometry of a line chart, which the template draws as SVG."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,24 +8,30 @@ import numpy as np
 WIDTH, HEIGHT = 400, 180
 MOST_POINTS = 300
 
-Points = Sequence[tuple[float, float]]
+
+class Line(NamedTuple):
+    name: str
+    colour: int
+    run: int  # Each run has its own pattern of dashes.
+    points: list[list[float]]
 
 
 class Chart(NamedTuple):
     title: str
     x_label: str
-    lines: dict[str, list[list[float]]]
+    y_label: str
+    lines: list[Line]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     width: int = WIDTH
     height: int = HEIGHT
 
 
-def line_chart(title: str, x_label: str, lines: Mapping[str, Points]) -> Chart | None:
-    thinned = {name: _thinned(np.array(points)) for name, points in lines.items() if len(points)}
+def line_chart(title: str, x_label: str, y_label: str, lines: Sequence[Line]) -> Chart | None:
+    thinned = [(line, _thinned(np.array(line.points))) for line in lines if line.points]
     if not thinned:
         return None
-    xs, ys = map(_ticks, np.concatenate(list(thinned.values())).T)
+    xs, ys = map(_ticks, np.concatenate([points for _, points in thinned]).T)
 
     def placed(points: np.ndarray) -> np.ndarray:
         shares = (points - (xs[0], ys[0])) / (xs[-1] - xs[0], ys[-1] - ys[0])
@@ -34,7 +40,8 @@ def line_chart(title: str, x_label: str, lines: Mapping[str, Points]) -> Chart |
     return Chart(
         title,
         x_label,
-        {name: placed(points).tolist() for name, points in thinned.items()},
+        y_label,
+        [line._replace(points=placed(points).tolist()) for line, points in thinned],
         [(placed(np.array([x, ys[0]]))[0], f"{x:g}") for x in xs],
         [(placed(np.array([xs[0], y]))[1], f"{y:g}") for y in ys],
     )

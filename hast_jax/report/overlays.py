@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hast_jax.data.split import Split
+from hast_jax.data.synthetic.scenes import Thing, things_in
 from hast_jax.extraction.photos import PhotoFile
 from hast_jax.tasks.task import Task
 
@@ -22,7 +23,8 @@ class Scene(NamedTuple):
     region_count: int
     regions: Boxes
     names: list[str]  # the class of each region, or nothing
-    objects: Boxes
+    things: list[Thing]  # what each region of a generated scene shows, or nothing
+    objects: dict[int, list[float]]  # the corners of each option that is in the picture, by its id
     target: int | None
 
 
@@ -37,13 +39,16 @@ def scene_of(task: Task, split: Split, dialog: Any, photos: Mapping[int, PhotoFi
 
     objects = task.object_boxes(dialog)
     target = int(dialog.targets[-1]) if objects else None
-    regions, count, names = objects, len(objects), []
+    regions, count, names, things = list(objects.values()), len(objects), [], []
     if split.images:
         image = split.images.image(dialog.image_id)
         size = image.size if len(image.size) and image.size.all() else size
         regions, count = image._replace(size=size).unit_boxes().tolist(), len(image.features)
         names = split.images.classes(dialog.image_id) if split.images.has_classes else []
+        things = things_in(image.features) if split.generated else []
     aspect = size[1] / size[0] if len(size) else 0.75
     if len(names) != len(regions):  # Some regions have no class, and nothing tells which.
         names = []
-    return Scene(encoded, float(aspect), count, regions, names, objects, target)
+    if len(things) != len(regions):
+        things = []
+    return Scene(encoded, float(aspect), count, regions, names, things, objects, target)

@@ -32,11 +32,34 @@ class Panel(NamedTuple):
 
 
 class Sample(NamedTuple):
-    image_id: int
+    title: str
     scene: Scene
-    tampered_round: int  # from 1
     true: Panel
-    tampered: Panel
+    tampered: Panel | None
+    tampered_round: int  # from 1
+
+
+class Shown(NamedTuple):
+    """A round to show, perhaps beside the same round after a wrong answer."""
+
+    dialog: int  # its place in the split
+    scored: int  # counted among the dialog's rounds that have options
+    tampered: Outcome | None = None
+
+
+def most_harmed(outcomes: Sequence[Outcome]) -> list[Shown]:
+    """Returns each dialog at the round that one wrong answer harms most."""
+    by_dialog: dict[int, list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.probe.kind == "tampered":
+            by_dialog.setdefault(outcome.dialog, []).append(outcome)
+    worst = (max(own, key=lambda o: o.advantages.max()) for own in by_dialog.values())
+    return [Shown(o.dialog, int(o.probe.scored[o.advantages.argmax()]), o) for o in worst]
+
+
+def failures(true_ranks: Sequence[np.ndarray]) -> list[Shown]:
+    """Returns each dialog that has a wrong first choice, at its worst round."""
+    return [Shown(n, int(own.argmax())) for n, own in enumerate(true_ranks) if own.max() > 1]
 
 
 def samples(
@@ -44,35 +67,34 @@ def samples(
     trained: TrainedRun | None,
     split: Split,
     stages: Sequence[np.ndarray],
-    outcomes: Sequence[Outcome],
-    count: int,
+    chosen: Sequence[Shown],
     photos: Mapping[int, PhotoFile],
 ) -> list[Sample]:
-    """Returns the split's first dialogs, each where one wrong answer harms a later round most."""
-    by_dialog: dict[int, list[Outcome]] = {}
-    for outcome in outcomes:
-        if outcome.probe.kind == "tampered":
-            by_dialog.setdefault(outcome.dialog, []).append(outcome)
-    worst = [max(own, key=lambda o: o.advantages.max()) for own in by_dialog.values()][:count]
-    if not worst:
+    if not chosen:
         return []
-    indices = [outcome.dialog for outcome in worst for _ in range(2)]
-    dialogs = [d for outcome in worst for d in (split.dialog(outcome.dialog), outcome.probe.dialog)]
-    shown = split.variants(indices, dialogs)
+    indices, dialogs = [], []
+    for own in chosen:
+        for dialog in (split.dialog(own.dialog), own.tampered and own.tampered.probe.dialog):
+            if dialog:
+                indices.append(own.dialog)
+                dialogs.append(dialog)
+    shown, rows = split.variants(indices, dialogs), iter(range(len(dialogs)))
     looks = looks_of(trained, shown)
 
-    def panel(row: int, scored: int, scores: list[np.ndarray]) -> Panel:
-        t = first_scored(dialogs[row]) + scored
+    def next_panel(scored: int, scores: Sequence[np.ndarray]) -> Panel:
+        t = first_scored(dialogs[row := next(rows)]) + scored
         return _panel(task, shown, row, t, *looks(row, t), [stage[scored] for stage in scores])
 
-    results = []
-    for row, outcome in zip(range(0, len(shown), 2), worst, strict=True):
-        scored = int(outcome.probe.scored[outcome.advantages.argmax()])
-        true = panel(row, scored, [stage[outcome.dialog] for stage in stages])
-        panels = true, panel(row + 1, scored, outcome.stages)
-        scene = scene_of(task, split, dialogs[row], photos)
-        results.append(Sample(dialogs[row].image_id, scene, outcome.probe.tampered + 1, *panels))
-    return results
+    return [
+        Sample(
+            title=task.title(split, index),
+            scene=scene_of(task, split, split.dialog(index), photos),
+            true=next_panel(scored, [stage[index] for stage in stages]),
+            tampered=next_panel(scored, tampered.stages) if tampered else None,
+            tampered_round=tampered.probe.tampered + 1 if tampered else 0,
+        )
+        for index, scored, tampered in chosen
+    ]
 
 
 def _panel(

@@ -14,6 +14,7 @@ from hast_jax.core.files import in_bucket
 from hast_jax.core.keys import flatten
 from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.data.preparation import as_prepared
+from hast_jax.data.settings import FILE_KEYS
 from hast_jax.errors import UserError
 from hast_jax.evaluation.overlap import Seen
 from hast_jax.recipes.settings import PHASES, Settings
@@ -25,6 +26,7 @@ _FREE_KEYS = {
     *("log_every", "checkpoint_every", "eval_batch_size", "max_steps", "profile_steps"),
     *("accumulation_steps", "model.sentence_layout", "model.step_shape", "model.precision"),
     *("data.source_dir", "data.data_dir", "data.version", "code_dir"),
+    *(f"data.{key}" for key in FILE_KEYS),
     *(f"{phase}.epochs" for phase in PHASES),
 }
 

@@ -9,6 +9,7 @@ from etils import epath
 
 from hast_jax.core import hosts
 from hast_jax.data import catalogue
+from hast_jax.data.named_files import moved_to
 from hast_jax.data.preparation import prepare_split
 from hast_jax.data.settings import DataSettings
 from hast_jax.data.split import CLASS_NAMES, Split, training_splits
@@ -32,10 +33,27 @@ class DataChoice(NamedTuple):
     data_dir: str = ""
     features: str = ""
     version: str = ""
+    statuses: str = ""
+    dialogs: str = ""  # This and the next name the files of whichever split is asked for.
+    dense: str = ""
 
     @property
     def names_files(self) -> bool:
-        return bool(self.source_dir or self.features or self.version)
+        return bool(self.source_dir or self.features or self.version or self.dialogs or self.dense)
+
+    def applied_to(self, data: DataSettings, split: str) -> DataSettings:
+        """Keeps the `source_dir` of `data` out, since a run's origins know better."""
+        if self.dense and split == "test":
+            raise UserError("--dense is for train and val.")
+        data = moved_to(data, self.source_dir) if self.source_dir else data
+        changes = {
+            key: getattr(self, key) for key in ("data_dir", "features", "version", "statuses")
+        }
+        if self.dialogs:
+            data = dataclasses.replace(data, train_dense="", val_dense="")
+        changes |= {f"{split}_dialogs": self.dialogs, f"{split}_dense": self.dense}
+        given = {key: value for key, value in changes.items() if value}
+        return dataclasses.replace(data, source_dir=self.source_dir, **given)
 
 
 RUNS_OWN = DataChoice()
@@ -97,8 +115,10 @@ class TrainedRun:
 
     def split(self, name: str, choice: DataChoice = RUNS_OWN) -> Split:
         """Refuses data that would give a wrong score."""
-        record, data = self.record, self._data_settings(choice)
-        part_of_val = data.train_on_val and not choice.source_dir and name != "test"
+        record, data = self.record, self._data_settings(choice, name)
+        part_of_val = (
+            data.train_on_val and not (choice.source_dir or choice.dialogs) and name != "test"
+        )
         file = "val" if part_of_val else name
         with hosts.lead_first():
             known = catalogue.completed(data, record.origins)
@@ -106,11 +126,12 @@ class TrainedRun:
                 own = None if choice.names_files else record.origins
                 prepared = prepare_split(data, file, known, own)
             except MissingFileError as error:
-                if choice.source_dir or not RunFolder(self.path).exported():
+                if choice.names_files:
                     raise
-                raise MissingFileError(
-                    f"{self.path} is an export, which holds no data. Give --source_dir."
-                ) from error
+                cure = f"{error} If the data is elsewhere now, name its folder with --source_dir."
+                if RunFolder(self.path).exported():
+                    cure = f"{self.path} is an export, which holds no data. Give --source_dir."
+                raise MissingFileError(cure) from error
         if file in record.origins and not choice.names_files:
             with error_context(f"Cannot evaluate {self.path} without --source_dir"):
                 record.require_same_data({file: prepared.origin})
@@ -125,17 +146,20 @@ class TrainedRun:
         record.require_details(split.region_details, f"the features of {name}")
         return split
 
-    def _data_settings(self, choice: DataChoice) -> DataSettings:
+    def _data_settings(self, choice: DataChoice, split: str) -> DataSettings:
         trained = self.record.settings.data
         data = dataclasses.replace(
             trained,
-            source_dir=choice.source_dir,
-            data_dir=choice.data_dir or self.record.data_dir,
-            features=choice.features or trained.features,
-            version=choice.version or trained.version,
+            data_dir=self.record.data_dir,
             class_names=CLASS_NAMES in self.record.region_details,
             generated_dialogs=0 if trained.source_dir else trained.generated_dialogs,
         )
-        if data.has_features != trained.has_features:
-            raise UserError(f"--features does not fit a run with data.features={trained.features}.")
+        data = choice.applied_to(data, split)
+        if trained.has_features and not data.has_features:
+            raise UserError(
+                f"The run needs image features that are {self.record.features}. Name them with "
+                "--features. To score it without images, add --withhold image."
+            )
+        if data.has_features and not trained.has_features:
+            raise UserError("The run was trained without images, and reads none. Drop --features.")
         return data

@@ -7,10 +7,10 @@ import numpy as np
 from hast_jax.core.padding import NONE
 
 KINDS = {
-    "withheld": "History withheld",
-    "answers_withheld": "Its answers withheld",
-    "shuffled": "Its rounds shuffled",
-    "tampered": "One answer tampered",
+    "withheld": "No history",
+    "answers_withheld": "No answers",
+    "shuffled": "Shuffled",
+    "tampered": "One wrong answer",
     "own": "The model's own answers",
 }
 

@@ -26,6 +26,7 @@ class Task:
     metric: str  # It names the task's main metric.
     gives_answers = False  # Then the model can chat, and its own answers can stand in a history.
     question_types: ClassVar[dict[str, str]]  # The first pattern that matches gives the type.
+    question_tags: ClassVar[dict[str, str]] = {}  # A question of any type may match these too.
     wording: ClassVar[dict[str, str]]  # The report takes these phrases.
 
     def conflicts(self, settings: Any) -> Iterable[str]:
@@ -57,6 +58,20 @@ class Task:
         """Returns the content of each result file by its name, from the ranks after each stage."""
         raise NotImplementedError
 
+    def predictions(
+        self, split: Split, dialogs: Sequence[Any], ranks: np.ndarray, scores: np.ndarray
+    ) -> Iterator[dict[str, Any]]:
+        """Yields a record with the texts and ids of each scored round."""
+        raise NotImplementedError
+
+    def subsets(
+        self, split: Split, dialogs: Sequence[Any], files: Sequence[str]
+    ) -> dict[str, dict[int, Any]]:
+        """Returns each subset's dialogs by their place, with only its rounds left to score."""
+        if files:
+            raise UserError("--subset chooses among VisDial's rounds. For games, use --dialogs.")
+        return {}
+
     def probes(
         self, split: Split, dialog: Any, scores: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Probe]:
@@ -74,10 +89,23 @@ class Task:
             "--history own is for models that answer questions, which this one does not."
         )
 
+    def self_answered(self, dialog: Any, choices: Sequence[int]) -> Any:
+        """Returns the dialog with those options as its answers, if the task `gives_answers`."""
+        raise NotImplementedError
+
     def shown_round(self, split: Split, dialog: Any, t: int) -> tuple[int, list[str]]:
         """Returns how many answers the model knows in round t, and the texts of its options."""
         raise NotImplementedError
 
-    def object_boxes(self, dialog: Any) -> list[list[float]]:
-        """Returns the corners of each option from 0 to 1, if the options are in the picture."""
-        return []
+    def title(self, split: Split, index: int) -> str:
+        """Names a dialog in the report."""
+        name = str(split.key(index))
+        return name[0].upper() + name[1:]
+
+    def round_ndcgs(self, dialog: Any, ranks: np.ndarray) -> dict[int, float]:
+        """Returns the NDCG of each round that has dense labels."""
+        return {}
+
+    def object_boxes(self, dialog: Any) -> dict[int, list[float]]:
+        """Returns each option's corners from 0 to 1 by its id, if options are in the picture."""
+        return {}

@@ -1,6 +1,7 @@
 """The weights that a run starts from."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 
 import jax
@@ -88,12 +89,17 @@ def require_same_model(source: RunRecord, settings: Settings, features: FeatureK
         theirs["rerank_design"] = ours["rerank_design"]
     if Path(theirs["pretrained"]).name == Path(ours["pretrained"]).name:  # A folder may have moved.
         theirs["pretrained"] = ours["pretrained"]
-    differences = [
-        f"model.{key} is {theirs[key]} there and {ours[key]} here"
-        for key in ours
-        if key not in _ADJUSTABLE and theirs.get(key, ours[key]) != ours[key]
+    keys = [
+        key for key in ours if key not in _ADJUSTABLE and theirs.get(key, ours[key]) != ours[key]
     ]
+    differences = [f"model.{key} is {theirs[key]} there and {ours[key]} here" for key in keys]
+    needs = [shlex.quote(f"--config.model.{key}={theirs[key]}") for key in keys]
     if source.features != features:
         differences.append(f"the features are {source.features} there and {features} here")
+        place = source.origins["val"].features_place if source.features.width else "none"
+        needs.append(shlex.quote(f"--config.data.features={place}"))
     if differences:
-        raise UserError(f"init_from={settings.init_from} does not fit: {'; '.join(differences)}.")
+        raise UserError(
+            f"init_from={settings.init_from} does not fit: {'; '.join(differences)}. Its weights "
+            f"need {' '.join(needs)}, or start from --config {settings.init_from}/config.json."
+        )

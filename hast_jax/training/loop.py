@@ -98,7 +98,9 @@ class Trainer:
 
     def _train_phase(self, phase: Phase, state: TrainState, done: int) -> Params:
         if phase.settings.own_history:
-            phase = with_own_answers(phase, read_json(self.run.own_answers_file(phase.name)))
+            phase = with_own_answers(
+                self.settings.task, phase, read_json(self.run.own_answers_file(phase.name))
+            )
         say(f"Phase {phase.name}: steps {done + 1} to {phase.steps}. The first one compiles.")
         log = MetricsLog(self.run.path, phase.steps_before + done, phase.split.generated)
         try:

@@ -11,7 +11,7 @@ from hast_jax.data.split import Split
 from hast_jax.evaluation.predictor import predictor_of
 from hast_jax.models.network import Network, Params
 from hast_jax.recipes.settings import PHASES, Settings
-from hast_jax.tasks.visdial.self_answered import SelfAnswered
+from hast_jax.tasks.task import Task
 from hast_jax.training.phases import Phase
 
 DIALOGS_AT_ONCE = 2048  # It bounds the memory for scores, and the wait after Ctrl-C.
@@ -36,9 +36,9 @@ def own_choices(
         yield list(zip(block.tolist(), stages[-1].argmax(axis=-1).tolist(), strict=True))
 
 
-def with_own_answers(phase: Phase, choices: Choices) -> Phase:
+def with_own_answers(task: Task, phase: Phase, choices: Choices) -> Phase:
     """The options and the true answers stay as they are. Only the history changes."""
-    dialogs = _Answered(phase.split, dict(choices))
+    dialogs = _Answered(task, phase.split, dict(choices))
     return dataclasses.replace(phase, split=phase.split.variants(range(len(dialogs)), dialogs))
 
 
@@ -46,6 +46,7 @@ def with_own_answers(phase: Phase, choices: Choices) -> Phase:
 class _Answered(Sequence[Any]):
     """It reads each dialog on demand, as a split does."""
 
+    task: Task
     split: Split
     choices: dict[int, list[int]]
 
@@ -53,5 +54,5 @@ class _Answered(Sequence[Any]):
         return len(self.split)
 
     def __getitem__(self, index: Any) -> Any:
-        dialog = self.split.dialog(index)
-        return SelfAnswered.of(dialog, self.choices[index]) if index in self.choices else dialog
+        dialog, own = self.split.dialog(index), self.choices.get(index)
+        return dialog if own is None else self.task.self_answered(dialog, own)

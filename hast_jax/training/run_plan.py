@@ -103,20 +103,10 @@ def _splits(
 
 def _with_absolute_paths(settings: Settings, earlier: RunRecord | None) -> Settings:
     """Makes the saved config mean the same from any folder."""
-
-    def absolute(path: str) -> str:
-        return path if path.lower() in ("", "auto", "none") else str(local_path(path))
-
     data = settings.data
     if earlier and not data.data_dir:
         data = dataclasses.replace(data, data_dir=earlier.data_dir)
-    data = dataclasses.replace(
-        data,
-        source_dir=absolute(data.source_dir),
-        data_dir=str(data_folder(data)),
-        features=absolute(data.features),
-        glove=absolute(data.glove),
-    )
+    data = dataclasses.replace(data, data_dir=str(data_folder(data)))
     init_from = settings.init_from and str(stored_path(settings.init_from))
     model = settings.model
     if model.pretrained and names_folder(model.pretrained):

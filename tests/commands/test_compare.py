@@ -38,7 +38,8 @@ def test_guesses(cli, tmp_path):
     )
     command = "compare", "--dialogs", games, "--ranks", a, "--ranks"
     assert cli.result(*command, b)["error"]["difference"] == pytest.approx(1 / 7)
-    assert "different games" in cli.error(*command, short)
+    partly = cli.result(*command, short)
+    assert (partly["dialogs"], partly["guesses_passed_over"]) == (6, 1)
 
 
 def test_intervals_cover_the_truth_95_times_in_100():

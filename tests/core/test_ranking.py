@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hast_jax.core.ranking import all_ranks
 from hast_jax.tasks.visdial.metrics import dialog_metrics, ndcg
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 from tests.reference import training as reference
 
 tying_scores = st.sampled_from([-math.inf, -1.0, -0.0, 0.0, 0.5, 2.0, math.inf])

@@ -12,7 +12,7 @@ from hast_jax.data.split import training_splits, training_tokenizer
 from hast_jax.errors import UserError
 from hast_jax.recipes.loading import load_settings
 from hast_jax.tfds_builders import origins
-from hast_jax.tfds_builders.feature_h5 import H5File
+from hast_jax.tfds_builders.layouts.h5 import H5File
 from tests.samples import IMAGE_IDS, dialog_file, regions_of, write_features, write_json
 
 
@@ -103,9 +103,7 @@ def test_an_image_without_features_is_named(prepare, source_copy):
 def test_val_never_takes_the_features_of_a_train_image_with_its_id(prepare, source_copy):
     write_features(source_copy / "features_train.h5", range(30, 65))
     (source_copy / "features_val.h5").unlink()
-    with pytest.raises(
-        UserError, match=r"no HDF5 or TSV features for val.*features_train\.h5 is for train"
-    ):
+    with pytest.raises(UserError, match=r"no features for val.*features_train\.h5 is for train"):
         prepare()
 
 

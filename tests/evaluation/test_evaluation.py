@@ -53,7 +53,10 @@ def test_a_test_split_gets_the_ranks_of_its_last_rounds(cli, run_copy, tmp_path)
         (lambda records: records.pop(2), "no ranks for 1 rounds, first image 60, round 3"),
         (lambda records: records.append(records[0]), "image 60, round 1 is ranked twice"),
         (lambda records: records[1].update(ranks=list(range(OPTIONS))), "each of 1 to 13 once"),
-        (lambda records: records[1].update(image_id=1), "record 2: image 1 has no dialog"),
+        (
+            lambda records: records[1].update(image_id=1),
+            "no ranks for 1 rounds, first image 60, round 2",
+        ),
     ],
 )
 def test_a_faulty_submission_is_refused(cli, finished_run, source_dir, tmp_path, spoil, message):
@@ -85,7 +88,7 @@ def test_a_folder_that_cannot_be_evaluated_is_named(cli, run_copy, tmp_path):
 
 def test_files_that_are_named_but_absent_are_not_replaced_by_the_runs(cli, run_copy):
     evaluate = "evaluate", "--workdir", run_copy
-    assert "no HDF5 or TSV features" in cli.error(*evaluate, "--features", run_copy / "typo.h5")
+    assert "Found no features" in cli.error(*evaluate, "--features", run_copy / "typo.h5")
     assert "no visdial_0.9_val.json" in cli.error(*evaluate, "--version", "0.9")
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 from hast_jax.core.parallel import device_count
-from hast_jax.extraction import output, pipeline
+from hast_jax.extraction import extending, output, pipeline
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.photos import read_photo
 from hast_jax.main import main
-from hast_jax.tfds_builders.feature_h5 import H5File
-from hast_jax.tfds_builders.source_folder import split_label
+from hast_jax.tfds_builders.layouts.finding import split_label
+from hast_jax.tfds_builders.layouts.h5 import H5File
 from tests.extraction.test_extract_backbones import write_dinov2, write_vgg
 from tests.extraction.test_extract_photos import write_photos
 
@@ -131,7 +131,7 @@ def test_a_zip_and_a_folder_of_flickr_images_name_their_split(cli, command, path
 @pytest.mark.parametrize(
     ("names", "flags", "message"),
     [
-        (["1.jpg", "cat.jpg"], [], "cat.jpg gives no image id"),
+        (["Cat.jpg", "cat.JPG"], [], "both have the name"),
         (["1.jpg", "more/COCO_val2014_001.png"], [], "both have id 1"),
         (["1.jpg", "VisualDialog_val2018_2.jpg"], [], "ids collide"),
         (["VisualDialog_test2018_1.jpg", "VisualDialog_val2018_2.jpg"], [], "ids collide"),
@@ -224,8 +224,54 @@ def test_another_job_never_mixes_or_overwrites(cli, command, path, tmp_path, mon
     other = "--weights", write_dinov2(tmp_path / "other")
     assert "same weights." in cli.error(*command(path, *other, images=folder))
     write_photos(folder, "2.jpg")
-    assert "same images." in cli.error(*arguments)
+    assert ("has another photo under" if finished else "same images.") in cli.error(*arguments)
     assert before and before == {file: file.read_bytes() for file in before}
+
+
+def by_name(path):
+    stored = content(path)
+    rows = zip(*(stored[key] for key in ("features", "boxes", "image_w")), strict=True)
+    return dict(zip(stored["photo_names"], rows, strict=True))
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_added_photos_extend_the_file(cli, command, path, tmp_path, monkeypatch, interrupted):
+    folder = write_photos(tmp_path / "trip", "Beach day.jpg", "7.jpg", "a/IMG_1.JPG", "b/IMG_1.JPG")
+    cli.result(*command(whole := tmp_path / "whole.h5", "--batch_size", 1, images=folder))
+    later = shutil.move(folder / "b", tmp_path / "later")
+    cli.result(*(arguments := command(path, "--batch_size", 1, images=folder)))
+    shutil.move(later, folder / "b")
+    os.utime(folder / "7.jpg", (0, 0))
+    batches = strike(Extractor, "batch_features", None, None, monkeypatch.setattr)
+    if interrupted:
+        before = path.read_bytes()
+        strike(extending, "_write_rows", 2, control_c, monkeypatch.setattr)
+        cli.interrupted(*arguments)
+        assert path.read_bytes() == before
+    assert (cli.result(*arguments)["images"], len(batches)) == (4, 1)
+    assert by_name(path) == by_name(whole)
+    assert os.listdir(path.parent) == [path.name]
+    moved = shutil.move(folder, tmp_path / "renamed")
+    (moved / "broken.jpg").write_text("<html>")
+    assert cli.result(*command(path, images=moved))["images"] == 4
+    assert by_name(path) == by_name(whole) and "broken.jpg is cut off" in cli.messages
+
+
+def test_a_file_of_the_first_release_is_extended_too(cli, command, path, tmp_path):
+    folder = write_photos(tmp_path / "photos", "1.jpg", "2.jpg")
+    cli.result(*command(path, images=folder))
+    with h5py.File(path, "a") as file:
+        del file["photo_names"], file["photo_digests"]
+    write_photos(folder, "dog.jpg")
+    cli.result(*command(path, images=folder))
+    assert list(by_name(path)) == [b"photos/1.jpg", b"photos/2.jpg", b"photos/dog.jpg"]
+
+
+def test_another_folder_that_also_counts_from_1_is_not_added(cli, command, path, tmp_path):
+    cli.result(*command(path, images=write_photos(tmp_path / "train", "2.jpg", "1.jpg")))
+    before, val = path.read_bytes(), write_photos(tmp_path / "val", "1.jpg")
+    assert "has another photo under the name or number" in cli.error(*command(path, images=val))
+    assert (path.read_bytes(), os.listdir(path.parent)) == (before, [path.name])
 
 
 def test_the_finished_job_again_does_nothing(cli, command, unbroken, monkeypatch):

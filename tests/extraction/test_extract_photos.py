@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from hast_jax.core.image_names import ImageName
 from hast_jax.errors import UserError
-from hast_jax.extraction.names import identify, is_photo
+from hast_jax.extraction.names import is_photo
 from hast_jax.extraction.photos import open_photos, read_photo
 from tests.extraction.test_extract_backbones import random_photo
 
@@ -42,13 +43,13 @@ def write_photos(folder, *names):
 def test_names_give_ids_and_splits(prefix, image_id, digits, ending, case):
     path = PurePath("set 2014", case(f"{prefix}{image_id:0{digits}}{ending}"))
     assert is_photo(path)
-    assert identify(path) == (image_id, PREFIXES[prefix])
+    name = ImageName.of(str(path))
+    assert (name.number, name.flickr_split) == (image_id, PREFIXES[prefix])
 
 
 @pytest.mark.parametrize("stem", ["cat", "IMG_17", "17 (1)", "-3", "1.5", "²", "9" * 19, "val2014"])
-def test_no_id_is_guessed(stem):
-    with pytest.raises(UserError, match="gives no image id"):
-        identify(PurePath(f"{stem}.jpg"))
+def test_no_number_is_guessed(stem):
+    assert ImageName.of(f"{stem}.jpg").number is None
 
 
 def test_folders_and_zips_give_the_same_photos_without_hidden_files(tmp_path):

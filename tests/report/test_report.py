@@ -1,13 +1,17 @@
 import html.parser
 import json
+import re
+from itertools import product
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.registry import TASKS
 from hast_jax.report.breakdown import MARGINS, cumulative_loss, question_type
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
+from hast_jax.tfds_builders.layouts.opening import open_features
 from tests.command_line import training
 from tests.game_samples import FLAGS, write_games
 from tests.reference.training import rank
@@ -110,7 +114,48 @@ def test_a_guesser_is_reported(cli, tmp_path):
     result = report(cli, run)
     assert result["by"]["round"] == {"2": {"count": 5, "error": trained["error"]}}
     assert result["sensitivity"]["withheld"]["true"] == trained["error"]
-    assert "Training loss" in Page(run / "r.html").text
+    text = Page(run / "r.html").text
+    guess = json.loads((run / "evaluation" / "val" / "guesses.json").read_text())[0]
+    assert "Training loss" in text and f"Game {guess['game_id']}, image " in text
+    assert f"(object {guess['object_id']}) \N{CHECK MARK}" in text and "category " not in text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("is it big", True), ("how old is she", True), ("is it sunny", False), ("any hens", False)],
+)
+def test_pronouns(text, expected):
+    assert bool(re.search(TASKS["visdial"].question_tags["with a pronoun"], text)) == expected
+
+
+def test_failures_ndcg_findings_and_overlaid_curves(cli, run_copy, finished_run, source_copy):
+    relevance = [1, 0.5, *[0] * 11]
+    dense = [{"image_id": 60, "round_id": 3, "gt_relevance": relevance}]
+    flags = "--dense", write_json(source_copy / "rated.json", dense)
+    result = report(cli, run_copy, *flags, "--failures", "--samples", 9, "--overlay", finished_run)
+    assert result["by"]["round"]["3"]["ndcg"] == pytest.approx(result["metrics"]["ndcg"])
+    assert sum(row.get("ndcg_rounds", 0) for row in result["by"]["question_type"].values()) == 1
+    # Two of the 14 rounds have 3 options, and the others have 13.
+    chance = (2 * (11 / 6) / 3 + 12 * sum(1 / n for n in range(1, 14)) / 13) / 14
+    assert f"at random would have {chance:.3f}." in result["findings"][0]
+    lines = (run_copy / "evaluation" / "val" / "predictions.jsonl").read_text().splitlines()
+    failed = {own["image_id"] for own in map(json.loads, lines) if own["rank"] > 1}
+    page = (run_copy / "r.html").read_text()
+    assert set(map(int, re.findall(r"<h3>Image (\d+)", page))) == failed and "<mark" not in page
+    assert set(re.findall(r'<g class="line(\d) run(\d)"', page)) == {*product("02", "01")}
+
+
+def test_a_generated_scene_is_read_back_as_its_dialog_describes_it(tmp_path):
+    scenes.write_split(tmp_path, "val", range(20))
+    data = json.loads((tmp_path / "visdial_1.0_val.json").read_text())["data"]
+    [file] = open_features([tmp_path / "features_val.h5"], tmp_path)
+    for dialog, image in zip(data["dialogs"], file.images(slice(None)), strict=True):
+        things, place = scenes.things_in(image.features), None
+        for turn in dialog["dialog"]:
+            question, answer = data["questions"][turn["question"]], data["answers"][turn["answer"]]
+            named = [n for n, own in enumerate(scenes.PLACES) if own in f"{question} {answer}"]
+            place = named[0] if named else place
+            assert answer in scenes.PICKS or answer.split()[-1] in things[place].words
 
 
 def test_the_loss_shares_of_a_worked_example():
@@ -127,7 +172,17 @@ def test_the_loss_shares_of_a_worked_example():
         ("What colour is the dog?", False, "colour"),
         ("isn't it sunny", False, "yes or no"),
         ("and how many cats", False, "number"),
-        ("island or mainland", False, "other"),
+        ("island or mainland", False, "this or that"),
+        ("island", False, "other"),
+        ("can you tell its color", False, "colour"),
+        ("what's the dog's color", False, "colour"),
+        ("is the photo in color", False, "yes or no"),
+        ("can you tell if it is sunny", False, "yes or no"),
+        ("can you tell the breed", False, "what"),
+        ("can you tell about how old he is", False, "how"),
+        ("do you know where they are", False, "where"),
+        ("is it day or night", False, "this or that"),
+        ("are there any cars or people", False, "yes or no"),
         ("Is it the one on the left?", True, "place"),
         ("is it a person?", True, "category"),
     ],

@@ -1,3 +1,4 @@
+import gzip
 import zipfile
 
 import pytest
@@ -15,7 +16,10 @@ def read(path):
     return {VOCABULARY.words[index]: vector.tolist() for index, vector in vectors.items()}
 
 
-@pytest.mark.parametrize("text", [LINES, "\ufeff" + LINES.replace("\n", " \r\n\r\n")])
+@pytest.mark.parametrize(
+    "text",
+    [LINES, "\ufeff" + LINES.replace("\n", " \r\n\r\n"), f"5 2\n{LINES}", LINES.replace(" ", "\t")],
+)
 def test_plain_and_zipped(tmp_path, text):
     (tmp_path / "glove.txt").write_bytes(text.encode())
     with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
@@ -24,6 +28,9 @@ def test_plain_and_zipped(tmp_path, text):
     expected = {"dog": [1, 2], "café": pytest.approx([-0.1, 0]), "unk": [7, 8]}
     assert read(tmp_path / "glove.txt") == expected
     assert read(tmp_path / "glove.zip") == expected
+    for content in (gzip.compress(text.encode()), text.encode()):
+        (tmp_path / "glove.txt.gz").write_bytes(content)
+        assert read(tmp_path / "glove.txt.gz") == expected
 
 
 @pytest.mark.parametrize(

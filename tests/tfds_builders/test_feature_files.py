@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.feature_h5 import H5File
-from hast_jax.tfds_builders.source_folder import split_label
+from hast_jax.tfds_builders.layouts.finding import split_label
+from hast_jax.tfds_builders.layouts.h5 import H5File
 from tests.samples import write_h5
 
 
@@ -17,7 +17,7 @@ def path(tmp_path_factory):
 
 def read(path):
     images = H5File.open(path).images(slice(None))
-    return {image.image_id: image.features.tolist() for image in images}
+    return {image.image_id: image.in_half_precision().features.tolist() for image in images}
 
 
 @given(
@@ -55,9 +55,7 @@ def test_one_vector_an_image_is_one_region(path):
         ({"image_id": [1.5]}, "whole numbers"),
         ({"num_boxes": [3]}, "between 0 and the 2 regions"),
         ({"boxes": np.ones((1, 3, 4))}, "for 2 regions"),
-        ({"features": np.ones((1, 2, 2, 2))}, "images x regions x width"),
-        ({"features": np.full((1, 2, 3), np.nan)}, "image 7 is nan"),
-        ({"features": np.full((1, 2, 3), 1e6)}, "half precision cannot hold"),
+        ({"features": np.ones((1, 2, 2, 2))}, "regions x width or a grid"),
     ],
 )
 def test_inconsistent_files(path, change, message):

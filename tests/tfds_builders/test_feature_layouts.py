@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.image_features import open_features
+from hast_jax.tfds_builders.layouts.opening import open_features
 from tests.command_line import training
 from tests.game_samples import write_games
 from tests.samples import (
@@ -69,7 +69,7 @@ def test_both_tsv_layouts(folder, ids, lxmert, start, gap):
 @given(st.integers(1, len(tsv_line(4)) - 1))
 def test_a_tsv_cut_inside_a_line_says_so(folder, kept):
     (folder / "cut.tsv").write_text(f"{tsv_line(3)}\n{tsv_line(4)[:kept]}")
-    with pytest.raises(UserError, match=r"cut\.tsv: line 2: the line is cut off"):
+    with pytest.raises(UserError, match=r"cut\.tsv: line 2: it is cut off"):
         read(folder / "cut.tsv")
 
 
@@ -133,6 +133,39 @@ def test_val_is_not_cut_down_to_the_ids_that_it_shares_with_other_images(cli, so
     write_features(source_copy / "coco.h5", [60, 61])
     skipping = prepare(source_copy, "--config.data.skip_missing_images")
     assert "may hold others with the same ids" in cli.error(*skipping)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e6, 1e-9])
+def test_features_that_cannot_be_stored_matter_only_if_a_dialog_needs_them(cli, source_copy, value):
+    for image_id in (99, 61):
+        write_features(source_copy / "features_val.h5", [*IMAGE_IDS["val"], 99])
+        with h5py.File(source_copy / "features_val.h5", "a") as file:
+            file["features"][file["image_id"][()].tolist().index(image_id)] = value
+        if image_id == 99:
+            assert cli.result(*prepare(source_copy))["val"]["dialogs"] == 5
+    assert "features_val.h5: image 61: its largest feature" in cli.error(*prepare(source_copy))
+
+
+def test_lookalikes_block_nothing_and_are_explained_when_alone(cli, source_copy):
+    (source_copy / "labels.tsv").write_text("image\tlabel\n30\tdog\n")
+    write_h5(source_copy / "visdial_data.h5", ques_train=[1, 2])
+    np.save(source_copy / "test_scores.npy", np.ones((2, 5)))
+    assert cli.result(*prepare(source_copy))["train"]["width"] == 5
+    named = f"--config.data.features={source_copy / 'labels.tsv'}"
+    assert "line 1: it has 2 columns, but a TSV file" in cli.error(*prepare(source_copy, named))
+    (source_copy / "features_val.h5").write_text("<!DOCTYPE html><p>Not found")
+    assert "features_val.h5 is a web page" in cli.error(*prepare(source_copy))
+
+
+@pytest.mark.parametrize("width", [5, 9])
+def test_two_sets_of_features_are_listed_with_the_key_that_chooses(cli, source_copy, width):
+    for split, image_ids in IMAGE_IDS.items():
+        write_features(source_copy / f"{split}_vgg.h5", image_ids, width)
+    message = cli.error(*prepare(source_copy))
+    assert f"/features_*.h5' (5 wide); '{source_copy}/*_vgg.h5' ({width} wide)" in message
+    assert "Set data.features" in message
+    chosen = cli.result(*prepare(source_copy, "--config.data.features=*_vgg.h5"))
+    assert chosen["val"]["width"] == width
 
 
 def test_a_submission_is_not_cut_down_to_the_images_at_hand(cli, source_copy):

@@ -95,7 +95,7 @@ def test_a_faulty_game_is_named_by_its_line(path, change, message):
 
 def test_a_broken_line_is_named(path):
     path.write_text(f"{json.dumps(game(0))}\n\n{json.dumps(game(1))[:99]}\n")
-    with pytest.raises(UserError, match=r"train\.jsonl: line 3 is cut off"):
+    with pytest.raises(UserError, match=r"train\.jsonl: line 3: it is cut off"):
         read_games(path)
 
 

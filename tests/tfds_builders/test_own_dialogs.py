@@ -60,7 +60,7 @@ def test_a_round_without_an_answer_is_named(tmp_path):
     dialogs = as_text(dialog_file(range(3)))
     del dialogs[1]["dialog"][-1]["answer"]
     with pytest.raises(
-        UserError, match=r'dialogs_val\.jsonl: line 2: round 3: "answer" is missing'
+        UserError, match=r'dialogs_val\.jsonl: line 2, round 3: "answer" is missing'
     ):
         read_dialogs(write_lines(tmp_path / "dialogs_val.jsonl", dialogs))
 
@@ -113,14 +113,14 @@ def test_a_files_own_options_are_used(tmp_path, turn, target):
     ],
 )
 def test_options_that_contradict_the_answer_are_refused(tmp_path, turn, message):
-    with pytest.raises(UserError, match=f"line 1: round 1: .*{message}"):
+    with pytest.raises(UserError, match=f"line 1, round 1: .*{message}"):
         read_dialogs(one_round(tmp_path, **turn))
 
 
 def test_options_for_only_some_rounds_are_refused(tmp_path):
     content = dialog_file(range(3))
     records = [*as_text(content, options=True)[:2], as_text(content)[2]]
-    with pytest.raises(UserError, match='image 2, round 1 has no "answer_options"'):
+    with pytest.raises(UserError, match='image 2: round 1 has no "answer_options"'):
         read_dialogs(write_lines(tmp_path / "dialogs_val.jsonl", records))
 
 
@@ -137,7 +137,7 @@ def perfect_ranks(path, marked=True):
         for d in source.dialogs
     ]
     hashes = text_hashes(source.answers) if marked else None
-    records = submission_records(source.dialogs, ranks, hashes)
+    records = submission_records(source.dialogs, source.keys, ranks, hashes)
     return write_json(path.with_name("ranks.json"), records)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.feature_h5 import H5File
+from hast_jax.tfds_builders.layouts.h5 import H5File
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 from tests.command_line import training
 

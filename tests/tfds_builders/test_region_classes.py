@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hast_jax.tfds_builders.feature_files import make_image
+from hast_jax.tfds_builders.feature_files import Image
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from tests.samples import write_h5
 
@@ -92,5 +92,5 @@ def test_features_that_were_prepared_without_classes_get_them_from_their_file(tm
     ],
 )
 def test_boxes_in_pixels_are_scaled_by_the_image_or_by_their_extent(boxes, size, expected):
-    image = make_image(0, np.ones((len(boxes), 1)), np.array(boxes), size)
+    image = Image(0, np.ones((len(boxes), 1)), np.array(boxes), np.array(size))
     np.testing.assert_allclose(image.unit_boxes(), expected, atol=1e-6)

@@ -93,7 +93,7 @@ def test_games_are_built_into_tfdss_default_folder_and_survive_pickling(tmp_path
         (VisdialDialogs, {"config": "abc"}, "not abc"),
         (VisdialDialogs, {"source_version": "0.9"}, "has no visdial_0.9_train"),
         (VisdialDialogs, {"file_format": "tfrecord"}, "array_record"),
-        (ImageFeatures, {"split": "test"}, "no HDF5 or TSV features for test"),
+        (ImageFeatures, {"split": "test"}, "no features for test"),
     ],
 )
 def test_a_builder_names_what_it_lacks(source_dir, builder, options, cause):

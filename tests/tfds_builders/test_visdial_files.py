@@ -96,14 +96,14 @@ def test_any_value_anywhere_is_read_or_refused_by_name(path, data, value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"question": 20}, 'image 5, round 2: "question" must be a whole number from 0 to 19'),
+        ({"question": 20}, 'image 5: round 2: "question" must be a whole number from 0 to 19'),
         ({"question": -1}, '"question" must be'),
         ({"answer": None}, '"answer" is missing'),
         ({"answer_options": [0, 40]}, '"answer_options" must list whole numbers from 0 to 39'),
         ({"answer_options": [0.5]}, '"answer_options" must list'),
         ({"answer": 1, "answer_options": [1, 2], "gt_index": 1}, '"gt_index" points at answer 2'),
         ({"gt_index": 3}, '"gt_index" must be a whole number from 0 to 2'),
-        ({"gt_index": None}, 'image 5, round 2 has no "gt_index"'),
+        ({"gt_index": None}, 'image 5: round 2 has no "gt_index"'),
     ],
 )
 def test_an_inconsistent_round_is_named(path, change, message):
@@ -114,7 +114,7 @@ def test_an_inconsistent_round_is_named(path, change, message):
 
 
 def test_an_image_with_two_dialogs_is_refused(path):
-    with pytest.raises(UserError, match="image 4 has two dialogs"):
+    with pytest.raises(UserError, match="image 4: it has two dialogs"):
         read_dialogs(write_json(path, dialog_file([4, 4])))
 
 
@@ -131,7 +131,6 @@ def test_dense_labels_join_by_image_and_round(path, key):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"image_id": 6}, "record 2: image 6 has no dialog"),
         ({"round_id": 0}, '"round_id" must be a whole number from 1 to 3'),
         ({"gt_relevance": [1]}, "for each of 3 options"),
         ({}, "annotated twice"),

@@ -6,7 +6,7 @@ Sometimes the answerer picks the thing, so that an earlier answer matters too.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -46,6 +46,21 @@ PICKS = [f"the one {place}" for place in PLACES]
 ANSWERS = [answer for answers, _ in PROPERTIES for answer in answers] + PICKS  # 100 in all
 ROUNDS = 10
 NOISE = 0.02
+_NOT_IN_CSS = {"amber": "#ffbf00", "cream": "#fffdd0", "lilac": "#c8a2c8"}
+
+
+class Thing(NamedTuple):
+    words: list[str]  # its kind, colour, material and pattern
+    paint: str  # its colour in CSS
+
+
+def things_in(features: np.ndarray) -> list[Thing]:
+    """Reads a scene back from its features. Features of any other kind give nothing."""
+    shown = features[:, : len(ANSWERS)] > 0.5
+    if features.shape[1] != len(ANSWERS) + len(PLACES) or np.any(shown.sum(1) != len(PROPERTIES)):
+        return []
+    words = [[ANSWERS[own].split()[-1] for own in np.flatnonzero(row)] for row in shown]
+    return [Thing(own, _NOT_IN_CSS.get(own[1], own[1])) for own in words]
 
 
 def write_split(folder: Path, split: str, image_ids: range, picks: int = 1) -> None:

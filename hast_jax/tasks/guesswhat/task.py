@@ -7,8 +7,9 @@ import numpy as np
 
 from hast_jax.core.tallies import Tally, means
 from hast_jax.data.split import Split
+from hast_jax.tasks.guesswhat.categories import category_name
 from hast_jax.tasks.guesswhat.data import GameData
-from hast_jax.tasks.guesswhat.guesses import guess_records
+from hast_jax.tasks.guesswhat.guesses import game_predictions, guess_records
 from hast_jax.tasks.guesswhat.hacan import HacanGuesser
 from hast_jax.tasks.guesswhat.model import Guesser, ObjectScorer
 from hast_jax.tasks.guesswhat.probes import game_probes
@@ -19,8 +20,6 @@ from hast_jax.tfds_builders.guesswhat_files import Game
 
 # Nearly every question of a game starts like "is it".
 _COLOURS = "colou?r|red|blue|green|yellow|white|black|brown|orange|pink|purple|gr[ae]y"
-
-
 _PLACES = "left|right|top|bottom|middle|cent[er]+|front|back|foreground|near|clos|high|low|behind"
 
 
@@ -40,15 +39,27 @@ class Guesswhat(Task):
         "category": r"^(is \w+( object)? )?(an? )?[\w ]{1,15}\W*$",
     }
     wording: ClassVar = {
+        "task": "In a game of GuessWhat?!, one player asks yes-or-no questions to find a secret "
+        "object in an image, which is the target. The model reads those questions and answers, "
+        "which are the history, and ranks the image's objects.",
+        "result": "The model's first choice is wrong in {error:.0%} of the games.",
+        "metric": "error",
+        "short_metric": "error",
         "unit": "games",
         "compared": "games",
-        "changes": "Withholding the history leaves the last question and its answer. Tampering "
-        "swaps one answer for the most frequent other one.",
-        "rank": "of the target in games of t\N{PRIME} rounds",
-        "round": "Rounds in the game",
-        "question": "Last question",
+        "withheld": "Only the last question and its answer are left.",
+        "answers_withheld": "The questions stay, without their answers.",
+        "shuffled": "The rounds come in another order.",
+        "tampered": "The most frequent other answer replaces one true answer.",
+        "later": "Rounds in the game",
+        "map": "Each cell puts a wrong answer in one round, and looks at the target in games of "
+        "one length.",
+        "worst": "",
+        "round": "Length of the game",
+        "question": "Type of last question",
     }
 
+    predictions = staticmethod(game_predictions)
     probes = staticmethod(game_probes)
 
     def conflicts(self, settings: Any) -> Iterator[str]:
@@ -71,9 +82,13 @@ class Guesswhat(Task):
         return {"guesses.json": guess_records(dialogs, stages[-1])}
 
     def shown_round(self, split: Split, dialog: Game, t: int) -> tuple[int, list[str]]:
-        numbered = enumerate(dialog.categories.tolist(), start=1)
-        return t + 1, [f"object {number}, category {category}" for number, category in numbered]
+        objects = zip(dialog.object_ids, dialog.categories, strict=True)
+        return t + 1, [f"{category_name(kind)} (object {number})" for number, kind in objects]
 
-    def object_boxes(self, dialog: Game) -> list[list[float]]:
+    def title(self, split: Split, index: int) -> str:
+        return f"Game {split.dialog(index).game_id}, {split.key(index)}"
+
+    def object_boxes(self, dialog: Game) -> dict[int, list[float]]:
         # A game's boxes run from -1 to 1, and their y points up.
-        return ((1 + dialog.boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1]) / 2).tolist()
+        corners = (1 + dialog.boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1]) / 2
+        return dict(zip(dialog.object_ids.tolist(), corners.tolist(), strict=True))

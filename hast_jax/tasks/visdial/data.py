@@ -13,9 +13,9 @@ from hast_jax.tasks.visdial.batching import visdial_batch
 from hast_jax.tasks.visdial.option_order import fixed_order, reordered
 from hast_jax.tasks.visdial.self_answered import SelfAnswered
 from hast_jax.text.tokenizer import Tokenizer
+from hast_jax.tfds_builders.dialogs import Dialog
 from hast_jax.tfds_builders.source_folder import VERSIONS
 from hast_jax.tfds_builders.visdial import VisdialDialogs
-from hast_jax.tfds_builders.visdial_files import Dialog
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hast_jax.core.padding import NONE
 from hast_jax.core.tallies import Tally, means
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 
 
 def ndcg(ranks: np.ndarray, relevances: np.ndarray) -> float:
@@ -37,7 +37,7 @@ def dialog_tallies(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> di
     for dialog, its_ranks in zip(dialogs, ranks, strict=True):
         labelled = np.flatnonzero(dialog.targets != NONE)
         true_ranks.append(its_ranks[labelled, dialog.targets[labelled]])
-        gains.append(list(_gains(dialog, its_ranks)))
+        gains.append(list(round_ndcgs(dialog, its_ranks).values()))
     tallies = {**rank_tallies(true_ranks), "ndcg": Tally.of(gains)}
     return {name: tally for name, tally in tallies.items() if tally.counts.any()}
 
@@ -53,8 +53,11 @@ def dialog_metrics(dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray]) -> di
     return {**metrics, "dialogs": len(dialogs), "rounds": int(rounds)}
 
 
-def _gains(dialog: Dialog, ranks: np.ndarray) -> Iterable[float]:
-    for index, relevances in zip(dialog.dense_rounds, dialog.relevances, strict=True):
+def round_ndcgs(dialog: Dialog, ranks: np.ndarray) -> dict[int, float]:
+    """Returns the NDCG of each round, counted from 0, that has a relevant option."""
+    ndcgs = {}
+    for index, relevances in zip(dialog.dense_rounds.tolist(), dialog.relevances, strict=True):
         count = dialog.option_counts[index]
         if relevances.any():
-            yield ndcg(ranks[index, :count], relevances[:count])
+            ndcgs[index] = ndcg(ranks[index, :count], relevances[:count])
+    return ndcgs

@@ -8,7 +8,7 @@ import numpy as np
 
 from hast_jax.core import limits
 from hast_jax.core.padding import NONE
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads a change over the higher bits.
 

@@ -14,7 +14,7 @@ from hast_jax.core.padding import NONE
 from hast_jax.data.split import Split
 from hast_jax.errors import UserError
 from hast_jax.tasks.visdial.self_answered import SelfAnswered
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 
 
 def own_history_scores(

@@ -8,7 +8,7 @@ from hast_jax.core.padding import NONE
 from hast_jax.data.split import Split
 from hast_jax.hast.advantage import says_the_same
 from hast_jax.tasks.probes import Probe, other_order
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 
 
 def dialog_probes(

@@ -6,7 +6,7 @@ import numpy as np
 
 from hast_jax.core.padding import PAD
 from hast_jax.data.batch import BatchLayout
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tfds_builders.dialogs import Dialog
 
 
 class SelfAnswered(Dialog):

@@ -3,85 +3,130 @@
 A user's own lists of options can change, so there each record also has a digest of its list.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hast_jax.core.console import say
+from hast_jax.core.file_kinds import ARRAY, kind_of
+from hast_jax.core.files import require_file
 from hast_jax.core.padding import NONE
-from hast_jax.core.tallies import Runs
-from hast_jax.errors import UserError, error_context
+from hast_jax.core.problems import Problems
+from hast_jax.core.tallies import Runs, generated_label
+from hast_jax.errors import UserError
 from hast_jax.tasks.visdial.metrics import dialog_tallies
 from hast_jax.text.words import text_hashes
-from hast_jax.tfds_builders.records import numbers, records_of
-from hast_jax.tfds_builders.visdial_files import (
-    ROUND_KEYS,
-    Dialog,
-    DialogFile,
-    find_round,
-    read_dialogs,
-)
+from hast_jax.tfds_builders.dialogs import ROUND_KEYS, Dialog, DialogFile, DialogFinder, DialogKey
+from hast_jax.tfds_builders.records import numbers, records_of, require_common_dialogs
+from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 _DIGEST_KEY = "options_digest"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STANDARD_ERRORS = 4  # Ranks for other lists pass this about once in 30,000 times.
 
 
+class Submission(NamedTuple):
+    ranks: dict[int, np.ndarray]  # It has the ranks [T, N] of each ranked dialog, by its place.
+    passed_over: int  # So many records were about other dialogs.
+
+
 def submission_records(
-    dialogs: Sequence[Dialog], ranks: Iterable[np.ndarray], answer_hashes: np.ndarray | None
+    dialogs: Sequence[Dialog],
+    keys: Sequence[DialogKey],
+    ranks: Iterable[np.ndarray],
+    answer_hashes: np.ndarray | None,
 ) -> list[dict[str, Any]]:
     """With `answer_hashes`, each record gets the digest of its options."""
     records = []
-    for dialog, rows in zip(dialogs, ranks, strict=True):
+    for dialog, key, rows in zip(dialogs, keys, ranks, strict=True):
         digests = None if answer_hashes is None else _digests(dialog, answer_hashes)
         for index, count in enumerate(dialog.option_counts):
             if count:
-                place = {"image_id": dialog.image_id, "round_id": index + 1}
+                ranked = {"round_id": index + 1, "ranks": rows[index, :count].tolist()}
                 digest = {_DIGEST_KEY: digests[index]} if digests else {}
-                records.append(place | {"ranks": rows[index, :count].tolist()} | digest)
+                records.append(key.fields | ranked | digest)
     return records
 
 
-def read_submission(path: Path, source: DialogFile) -> list[np.ndarray]:
-    """Returns each dialog's ranks [T, N]. Every round with options must have one permutation."""
-    dialogs, records, digests = source.dialogs, records_of(path, ROUND_KEYS), {}
-    if any(isinstance(record, dict) and _DIGEST_KEY in record for _, record in records):
-        hashes = text_hashes(source.answers)
-        digests = {dialog.image_id: _digests(dialog, hashes) for dialog in dialogs}
-    by_image = {dialog.image_id: dialog for dialog in dialogs}
-    ranks = {dialog.image_id: np.zeros_like(dialog.options) for dialog in dialogs}
-    for place, record in records:
-        with error_context(place):
-            dialog, index = find_round(record, by_image)
-            name = f"image {dialog.image_id}, round {index + 1}"
-            values, count = numbers(record, "ranks"), dialog.option_counts[index]
-            if not count:
-                raise UserError(f"{name} has no options to rank.")
-            if digests and record.get(_DIGEST_KEY) != digests[dialog.image_id][index]:
-                raise UserError(
-                    f"the ranks of {name} were made for another list of options. Give the dialogs "
-                    "that were evaluated, or evaluate again with --source_dir."
-                )
-            if not np.array_equal(np.sort(values), np.arange(1, count + 1)):
-                raise UserError(f"the ranks of {name} must hold each of 1 to {count} once.")
-            if ranks[dialog.image_id][index].any():
-                raise UserError(f"{name} is ranked twice.")
-            ranks[dialog.image_id][index, :count] = values
+def read_submission(path: Path, source: DialogFile, source_path: Path) -> Submission:
+    """A dialog is ranked in all its rounds with options, or in none. A test file needs them all."""
+    require_file(path)
+    if kind_of(path) == ARRAY:
+        raise UserError(
+            f"{path} is an array of scores, and a JSON rank file is needed: a list of records "
+            'with "image_id", "round_id" and "ranks". `evaluate` writes one as ranks.json.'
+        )
+    records = records_of(path, ROUND_KEYS)
+    marked = any(isinstance(record, dict) and _DIGEST_KEY in record for _, record in records)
+    ranks, others = _ranks_by_place(path, records, source, marked)
+    require_common_dialogs(path, source_path, others, len(records))
     missing = [
-        f"image {dialog.image_id}, round {index + 1}"
-        for dialog in dialogs
-        for index in np.flatnonzero((dialog.option_counts > 0) & ~ranks[dialog.image_id].any(-1))
+        f"{source.keys[place]}, round {index + 1}"
+        for place, dialog in enumerate(source.dialogs)
+        if place in ranks or not source.labelled
+        for index in np.flatnonzero(dialog.option_counts)
+        if place not in ranks or not ranks[place][index].any()
     ]
     if missing:
         raise UserError(f"{path} has no ranks for {len(missing)} rounds, first {missing[0]}.")
-    if source.built_lists and not digests:
+    ranks = dict(sorted(ranks.items()))
+    if source.built_lists and not marked:
+        dialogs = [source.dialogs[place] for place in ranks]
         _require_evident_fit(path, dialogs, np.concatenate(list(ranks.values())))
-    elif source.written_out and not digests:
+    elif source.written_out and not marked:
         _require_another_systems(path)
-    return list(ranks.values())
+    return Submission(ranks, others)
+
+
+def _ranks_by_place(
+    path: Path, records: Sequence[tuple[str, Any]], source: DialogFile, marked: bool
+) -> Submission:
+    finder, others = DialogFinder(source.dialogs, source.keys), 0
+    hashes = text_hashes(source.answers if marked else ())
+    digests = functools.cache(lambda place: _digests(source.dialogs[place], hashes))
+    counts = functools.cache(lambda place: source.dialogs[place].option_counts)
+    ranks: dict[int, np.ndarray] = {}
+    with Problems(path) as problems:
+        for where, record in records:
+            with problems.at(where):
+                if not (found := finder.round_of(record)):
+                    others += 1
+                    continue
+                place, index = found
+                values, count = numbers(record, "ranks"), counts(place)[index]
+                if not count:
+                    raise UserError("its round has no options to rank.")
+                if marked and record.get(_DIGEST_KEY) != digests(place)[index]:
+                    raise UserError(
+                        "the ranks were made for another list of options. Give the dialogs that "
+                        "were evaluated, or evaluate again with --source_dir."
+                    )
+                if not np.array_equal(np.sort(values), np.arange(1, count + 1)):
+                    raise UserError(f"the ranks must hold each of 1 to {count} once.")
+                if place not in ranks:
+                    ranks[place] = np.zeros_like(source.dialogs[place].options)
+                if ranks[place][index].any():
+                    raise UserError(f"{source.keys[place]}, round {index + 1} is ranked twice.")
+                ranks[place][index, :count] = values
+    return Submission(ranks, others)
+
+
+def coverage(source: DialogFile, scored: int, passed_over: int) -> dict[str, int]:
+    """Says what the files do not have in common, and returns those counts for the metrics."""
+    counts = {
+        "ranks_passed_over": passed_over,
+        "dense_passed_over": source.dense_passed_over,
+        "dialogs_without_ranks": len(source.dialogs) - scored,
+    }
+    if counts["dialogs_without_ranks"]:
+        say(f"Only {scored:,} of the {len(source.dialogs):,} dialogs are ranked, and are scored.")
+    if passed_over:
+        say(f"Passed over {passed_over:,} rank records, which are about other dialogs.")
+    return {name: count for name, count in counts.items() if count}
 
 
 def _digests(dialog: Dialog, answer_hashes: np.ndarray) -> list[str]:
@@ -122,15 +167,18 @@ def _require_evident_fit(path: Path, dialogs: Sequence[Dialog], ranks: np.ndarra
         )
 
 
-def dialog_runs(path: Path, dense: Path | None, paths: list[Path]) -> tuple[Runs, bool]:
-    """Returns the tallies of each rank file, and whether the dialogs are generated."""
+def dialog_runs(path: Path, dense: Path | None, paths: list[Path]) -> tuple[Runs, dict[str, Any]]:
+    """Returns each rank file's tallies on the dialogs that all of them rank, and notes on those."""
     source = read_dialogs(path, dense)
-    runs = []
-    for own in paths:
-        # The bootstrap draws by position, so the order must not be the file's.
-        pairs = zip(source.dialogs, read_submission(own, source), strict=True)
-        dialogs, ranks = zip(*sorted(pairs, key=lambda pair: pair[0].image_id), strict=True)
-        runs.append(dialog_tallies(dialogs, ranks))
-    if not runs[0]:
+    if not source.labelled:
         raise UserError(f"{path} has no true answers to compare by. Use a val file.")
-    return runs, source.generated
+    files = [read_submission(own, source, path) for own in paths]
+    # The bootstrap draws by position, so the order must not be the file's.
+    common = [place for place in source.fixed_order if all(place in own.ranks for own in files)]
+    if not common:
+        raise UserError("The rank files have no dialog in common.")
+    dialogs = [source.dialogs[place] for place in common]
+    runs = [dialog_tallies(dialogs, [own.ranks[place] for place in common]) for own in files]
+    notes = coverage(source, len(common), sum(own.passed_over for own in files))
+    rounds = int(runs[0]["mrr"].counts.sum())
+    return runs, {"rounds": rounds, **notes, **generated_label(source.generated)}

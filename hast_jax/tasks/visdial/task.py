@@ -18,13 +18,17 @@ from hast_jax.models.heads.generator import Generator
 from hast_jax.models.language.parts import ChatEncoder, Likelihood
 from hast_jax.tasks.task import Task
 from hast_jax.tasks.visdial.data import VisdialData, VisdialSplit
-from hast_jax.tasks.visdial.metrics import dialog_metrics, rank_tallies
+from hast_jax.tasks.visdial.metrics import dialog_metrics, rank_tallies, round_ndcgs
 from hast_jax.tasks.visdial.model import Ranker
 from hast_jax.tasks.visdial.option_order import fixed_order
 from hast_jax.tasks.visdial.own_history import own_history_scores
+from hast_jax.tasks.visdial.predictions import round_predictions
 from hast_jax.tasks.visdial.probes import dialog_probes
+from hast_jax.tasks.visdial.question_types import TAGS, TYPES
+from hast_jax.tasks.visdial.self_answered import SelfAnswered
 from hast_jax.tasks.visdial.submissions import submission_records
-from hast_jax.tfds_builders.visdial_files import Dialog
+from hast_jax.tasks.visdial.subsets import read_subsets
+from hast_jax.tfds_builders.dialogs import Dialog
 
 _QUESTIONS, _ANSWERS = 3000, 200_000
 _REGIONS = 36, 2048  # The papers' features have this shape.
@@ -47,27 +51,35 @@ class Visdial(Task):
         "embedded": EmbeddedCandidateScorer,
         "likelihood": Likelihood,
     }
-    question_types: ClassVar = {
-        "colour": r"\b(what|which) colou?rs?\b",
-        "number": r"\bhow many\b",
-        "yes or no": r"^(is|are|was|were|do|does|did|can|could|has|have|any|would|will)(n't)?\b",
-        "what": r"^(what|which)\b",
-        "where": r"^where\b",
-        "how": r"^how\b",
-    }
+    question_types, question_tags = TYPES, TAGS
     wording: ClassVar = {
+        "task": "The model answers questions about an image. In each round of a dialog it gets a "
+        "question and the history, which is any caption and the earlier questions and answers. It "
+        "then ranks a list of possible answers, of which one is the true answer.",
+        "result": "The model ranks the true answer first in {r@1:.0%} of the rounds, and among the "
+        "first five in {r@5:.0%}.",
+        "metric": "mean reciprocal rank (MRR)",
+        "short_metric": "MRR",
         "unit": "dialogs",
         "compared": "rounds",
-        "changes": "Withholding the history leaves the caption. Tampering puts the model's "
-        "likeliest wrong answer in place of a true one. Its own answers are its first choices in "
-        "every earlier round, as in real use.",
-        "rank": "of the true answer at round t\N{PRIME}",
+        "withheld": "Only the caption is left.",
+        "answers_withheld": "The earlier questions stay, without their answers.",
+        "shuffled": "The earlier rounds come in another order.",
+        "tampered": "The model's likeliest wrong answer replaces one true answer.",
+        "own": "Each earlier answer is the model's first choice, as in real use.",
+        "later": "Later round that is scored",
+        "map": "Each cell puts a wrong answer in one round, and looks at the true answer of a "
+        "later round.",
+        "worst": "Each is shown at the round in which the true answer ranks lowest.",
         "round": "Round",
-        "question": "Question",
+        "question": "Type of question",
     }
 
     metrics = staticmethod(dialog_metrics)
     tallies = staticmethod(rank_tallies)
+    predictions = staticmethod(round_predictions)
+    round_ndcgs = staticmethod(round_ndcgs)
+    self_answered = staticmethod(SelfAnswered.of)
     probes = staticmethod(dialog_probes)
     own_history_scores = staticmethod(own_history_scores)
 
@@ -108,7 +120,15 @@ class Visdial(Task):
     ) -> dict[str, Any]:
         hashes = split.answer_hashes if split.own_lists else None
         named = zip(("ranks.json", "stage_one_ranks.json"), stages[::-1], strict=False)
-        return {name: submission_records(dialogs, ranks, hashes) for name, ranks in named}
+        keys = list(map(split.key, range(len(split))))
+        return {name: submission_records(dialogs, keys, ranks, hashes) for name, ranks in named}
+
+    def subsets(
+        self, split: Split, dialogs: Sequence[Dialog], files: Sequence[str]
+    ) -> dict[str, dict[int, Dialog]]:
+        return (
+            read_subsets(files, dialogs, list(map(split.key, range(len(split))))) if files else {}
+        )
 
     def shown_round(self, split: Split, dialog: Dialog, t: int) -> tuple[int, list[str]]:
         return t, [split.answer_texts[own] for own in dialog.options[t, : dialog.option_counts[t]]]

@@ -1,0 +1,51 @@
+"""The paths in the data settings, and the files of dialogs that they name outright."""
+
+import dataclasses
+from pathlib import Path
+
+from hast_jax.core.files import local_path
+from hast_jax.data.settings import FILE_KEYS, DataSettings
+from hast_jax.errors import UserError
+from hast_jax.tfds_builders.layouts.finding import feature_paths
+
+
+def with_absolute_paths(settings: DataSettings) -> DataSettings:
+    """Makes the settings mean the same from any folder.
+
+    A relative path that names nothing here is taken to start at `source_dir`.
+    """
+    folder = local_path(settings.source_dir)
+    if settings.source_dir and folder.is_file():
+        if settings.dialogs:
+            raise UserError(f"data.source_dir must be a folder, and {folder} is a file.")
+        settings, folder = dataclasses.replace(settings, dialogs=str(folder)), folder.parent
+
+    def absolute(text: str) -> str:
+        if text.lower() in ("", "auto", "none"):
+            return text
+        here, there = local_path(text), folder / text
+        found = (own for own in (here, there) if own.exists() or feature_paths(own))
+        return str(local_path(str(next(found, here))))
+
+    paths = {key: absolute(getattr(settings, key)) for key in ("features", "glove", *FILE_KEYS)}
+    named = [Path(paths[key]) for key in FILE_KEYS if key.endswith("dialogs") and paths[key]]
+    beside = next((str(own.parent) for own in named if own.is_file()), "")
+    return dataclasses.replace(
+        settings, source_dir=str(folder) if settings.source_dir else beside, **paths
+    )
+
+
+def moved_to(settings: DataSettings, source_dir: str) -> DataSettings:
+    """Looks for the named files in another folder, and forgets those that it lacks."""
+    paths = {key: local_path(source_dir) / Path(getattr(settings, key)).name for key in FILE_KEYS}
+    return dataclasses.replace(
+        settings, **{key: str(own) if own.is_file() else "" for key, own in paths.items()}
+    )
+
+
+def named_for(settings: DataSettings, split: str) -> tuple[Path | None, Path | None, bool]:
+    """Returns the split's dialogs and dense labels, and whether train and val share that file."""
+    own, dense = (getattr(settings, f"{split}_{kind}", "") for kind in ("dialogs", "dense"))
+    shared = settings.dialogs if split != "test" and not own else ""
+    dialogs, dense = (local_path(text) if text else None for text in (own or shared, dense))
+    return dialogs, dense, bool(shared)

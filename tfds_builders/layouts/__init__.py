@@ -1,0 +1,1 @@
+"""A reader for each layout of feature files. `finding.py` picks among them."""
