@@ -158,6 +158,9 @@ def _measure(
         shown = samples.failures(sensitivity.true_ranks(dialogs, stages[-1]))
     else:
         shown = samples.most_harmed(outcomes)
+    # An image may have several dialogs, and samples of different images say more.
+    image_ids = split.image_ids
+    shown = list({image_ids[own.dialog]: own for own in shown}.values())
     drawn: dict[str, Any] = {
         "advantages": sensitivity.advantage_map(outcomes),
         "samples": samples.samples(

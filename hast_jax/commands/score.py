@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     ranks, passed_over = read_submission(local_path(arguments.ranks), source, path)
     if not source.labelled:
         say("The submission is valid. The dialogs have no true answers to score it by.")
-    dialogs, keys = ([own[place] for place in ranks] for own in (source.dialogs, source.keys))
+    dialogs, keys = [source.dialogs[own] for own in ranks], [source.keys[own] for own in ranks]
     metrics = dialog_metrics(dialogs, rows := list(ranks.values()))
     if subsets := read_subsets(arguments.subset, dialogs, keys):
         metrics["subsets"] = {

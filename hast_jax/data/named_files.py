@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from hast_jax.core.files import local_path
 from hast_jax.data.settings import FILE_KEYS, DataSettings
@@ -27,7 +28,9 @@ def with_absolute_paths(settings: DataSettings) -> DataSettings:
         found = (own for own in (here, there) if own.exists() or feature_paths(own))
         return str(local_path(str(next(found, here))))
 
-    paths = {key: absolute(getattr(settings, key)) for key in ("features", "glove", *FILE_KEYS)}
+    paths: dict[str, Any] = {
+        key: absolute(getattr(settings, key)) for key in ("features", "glove", *FILE_KEYS)
+    }
     named = [Path(paths[key]) for key in FILE_KEYS if key.endswith("dialogs") and paths[key]]
     beside = next((str(own.parent) for own in named if own.is_file()), "")
     return dataclasses.replace(
@@ -38,9 +41,8 @@ def with_absolute_paths(settings: DataSettings) -> DataSettings:
 def moved_to(settings: DataSettings, source_dir: str) -> DataSettings:
     """Looks for the named files in another folder, and forgets those that it lacks."""
     paths = {key: local_path(source_dir) / Path(getattr(settings, key)).name for key in FILE_KEYS}
-    return dataclasses.replace(
-        settings, **{key: str(own) if own.is_file() else "" for key, own in paths.items()}
-    )
+    found: dict[str, Any] = {key: str(own) if own.is_file() else "" for key, own in paths.items()}
+    return dataclasses.replace(settings, **found)
 
 
 def named_for(settings: DataSettings, split: str) -> tuple[Path | None, Path | None, bool]:

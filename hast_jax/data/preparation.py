@@ -94,9 +94,8 @@ def as_prepared(settings: DataSettings, name: str, origin: SplitOrigin) -> Prepa
     features, data_dir = origin.features, data_folder(settings)
     if not dialogs:
         return None
-    images = features and ImageFeatures(
-        origin=features, data_dir=data_dir, wanted=dialogs.image_names
-    )
+    wanted = dialogs.image_names
+    images = ImageFeatures(origin=features, data_dir=data_dir, wanted=wanted) if features else None
     if images and not images.is_prepared():
         return None
     chosen = selection.of_split(settings, name, origin, dialogs)

@@ -12,6 +12,7 @@ from hast_jax.report.charts import Chart, Line, line_chart
 type Log = Sequence[Mapping[str, Any]]
 
 MOST_RUNS = 5  # The style sheet has so many kinds of line.
+_EACH_EPOCH = "Val is scored after each pass over the training data."
 _PHASE_MEANINGS = {
     "supervised": "trains on the true answers",
     "joint": "trains the first stage together with the re-ranker",
@@ -21,18 +22,19 @@ _PHASE_MEANINGS = {
 # Each key of the log has a chart's title, the label of its vertical axis, and a note.
 _CURVES = {
     "loss": ("Training loss", "loss", "Phases minimise different losses, so compare within one."),
-    "val_mrr": ("MRR on val", "MRR", "It is measured after each pass over the training data."),
+    "val_mrr": ("MRR on val", "MRR", _EACH_EPOCH),
     "val_stage_one_mrr": ("MRR on val before re-ranking", "MRR", ""),
     "val_ndcg": ("NDCG on val", "NDCG", ""),
     "val_error": (
         "Error on val",
         "error",
-        "It is measured after each pass over the training data.",
+        _EACH_EPOCH,
     ),
     "advantage": (
         "Mean advantage",
-        "fall in reciprocal rank",
-        "This is how much a wrong answer harms the model in training. HAST weights its loss by it.",
+        "advantage",
+        "The advantage is the reciprocal rank after a true answer, minus a weighted sum of those "
+        "after wrong ones. HAST weights its loss by it.",
     ),
 }
 

@@ -44,18 +44,21 @@ def findings(task: Task, figures: Mapping[str, Any], chance: float) -> list[str]
 
 
 def _change(condition: str, name: str, result: Mapping[str, Any]) -> str:
-    low, high = result["interval"]
-    if low <= 0 <= high or abs(result["difference"]) < 0.0005:
-        return f"{condition}, the {name} does not clearly change."
-    verb = "rises" if low > 0 else "falls"
-    return f"{condition}, the {name} {verb} from {result['true']:.3f} to {result['changed']:.3f}."
+    (low, high), difference = result["interval"], result["difference"]
+    if abs(difference) < 0.0005:
+        return f"{condition}, the {name} stays the same."
+    verb, doubt = (
+        "rises" if difference > 0 else "falls",
+        ", which may be chance" * (low <= 0 <= high),
+    )
+    return f"{condition}, the {name} {verb} by {abs(difference):.3f}{doubt}."
 
 
 def _extremes(task: Task, table: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
     scores = {
         kind: row[task.metric]
         for kind, row in table.items()
-        if kind in task.question_types and row["count"] >= _FEWEST_ROUNDS
+        if kind not in task.question_tags and row["count"] >= _FEWEST_ROUNDS
     }
     if scores and np.ptp(list(scores.values())) >= 0.001:
         low, *_, high = sorted(scores, key=scores.__getitem__)

@@ -55,7 +55,7 @@ class Guesswhat(Task):
         "map": "Each cell puts a wrong answer in one round, and looks at the target in games of "
         "one length.",
         "worst": "",
-        "round": "Length of the game",
+        "round": "Rounds in the game",
         "question": "Type of last question",
     }
 
