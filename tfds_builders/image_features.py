@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 
 from hast_jax.core.console import progress, say
 from hast_jax.core.files import read_json, write_json
-from hast_jax.core.image_names import Names, any_hashed, matched, names_by_id
+from hast_jax.core.image_names import Names, matched, names_by_id
 from hast_jax.core.storage import cache_folder
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.base import SourceBuilder, flattened, vector
@@ -160,7 +160,7 @@ class ImageFeatures(SourceBuilder):
         self.metadata.update(class_names=classes.names, classes=classes.table)
         faults: list[tuple[int, str]] = []
         names = [name for file in files for name in file.image_names.values()]
-        self.metadata.update(faults=faults, image_names=names if any_hashed(image_ids) else [])
+        self.metadata.update(faults=faults, image_names=names * any(file.names for file in files))
         rows = iter(progress(range(len(image_ids)), desc="converting features", unit="image"))
 
         def shard(file: FeatureFile, part: slice) -> Iterator[tuple[int, dict[str, Any]]]:

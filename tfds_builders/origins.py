@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,15 @@ class Origin:
         return cls(list(map(str, files)), [content_digest(own, data_dir, [own]) for own in files])
 
     def among(
-        self, paths: Sequence[Path], origin_of: Callable[[list[Path]], Origin]
+        self, paths: Sequence[Path], digests_of: Callable[[Path], Collection[str]]
     ) -> Origin | None:
-        """Finds these files among `paths`, with the same names and content."""
+        """Finds these files among `paths`, by their names and their digests."""
         by_name = {path.name: path for path in paths}
-        if not all(path.name in by_name for path in self.paths):
+        found = [by_name[path.name] for path in self.paths if path.name in by_name]
+        if len(found) < len(self.files):
             return None
-        found = origin_of([by_name[path.name] for path in self.paths])
-        return found if found.digests == self.digests else None
+        same = all(own in digests_of(path) for own, path in zip(self.digests, found, strict=True))
+        return Origin(list(map(str, found)), self.digests) if same else None
 
     @property
     def digest(self) -> str:
@@ -55,9 +56,11 @@ def content_digest(path: Path, data_dir: Path, stored_in: Sequence[Path]) -> str
 
     def sha256_of_all(path: Path) -> str:
         files = progress(stored_in, f"hashing {path.name}", unit="file")
-        return short_digest([path.name, *([own.name, _sha256(own)] for own in files)])
+        return short_digest([path.name, *([own.name, file_digest(own)] for own in files)])
 
-    return remembered(_sha256 if stored_in == [path] else sha256_of_all, path, data_dir, stored_in)
+    return remembered(
+        file_digest if stored_in == [path] else sha256_of_all, path, data_dir, stored_in
+    )
 
 
 def remembered(
@@ -83,6 +86,6 @@ def remembered(
     return value
 
 
-def _sha256(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -27,7 +27,8 @@ def require_common_dialogs(path: Path, dialogs: Path, others: int, records: int)
     if others == records:
         raise UserError(f"{path} and {dialogs} have no dialog in common. Are they of one split?")
     # The splits of v1.0 share ids by chance, for photos that differ.
-    splits = {split_named(own.name) for own in (path, dialogs)}
+    in_a_run = path.parent.parent.name == "evaluation"
+    splits = {split_named(path.parent.name if in_a_run else path.name), split_named(dialogs.name)}
     if others and None not in splits and len(splits) > 1:
         raise UserError(f"{path} and {dialogs} are named for different splits, and do not fit.")
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hast_jax.core import limits
 from hast_jax.core.file_kinds import kind_of
 from hast_jax.core.files import require_file
+from hast_jax.core.image_names import ImageName
 from hast_jax.core.problems import Problems
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.dialogs import DialogKey
@@ -40,16 +41,25 @@ class WrittenDialog(NamedTuple):
 
 def read_spreadsheet(path: Path, problems: Problems, unread: set[str]) -> list[WrittenDialog]:
     """Returns the dialogs as records of JSON would have them. Other headings go into `unread`."""
-    dialogs: dict[tuple[int, str], list[tuple[str, dict[str, str]]]] = {}
+    dialogs: dict[tuple[object, ...], list[tuple[str, dict[str, str]]]] = {}
     above: dict[str, str] = {}
+    named_once: set[tuple[object, ...]] = set()  # These dialogs have rows with no image cell.
     for place, row in _rows(path, problems, unread):
         with problems.at(place):
+            named = "image" in row
             # People name a photo, and a dialog, only in its first row, or merge those cells.
             if row.get("image", above.get("image")) == above.get("image"):
                 row = {key: above[key] for key in ("image", "dialog") if key in above} | row
             above = row
             key = DialogKey.of({"image": row.get("image"), "dialog_id": row.get("dialog")})
-            dialogs.setdefault((key.image_id, key.dialog), []).append((place, row))
+            group = key.image_id, key.dialog, ImageName.of(row["image"]).ending
+            if named and not key.dialog and group in named_once:
+                raise UserError(
+                    f'{key} is named again. If this starts another dialog, add a column "dialog".'
+                )
+            if not named:
+                named_once.add(group)
+            dialogs.setdefault(group, []).append((place, row))
     return [_joined(rows, problems) for rows in dialogs.values()]
 
 
@@ -95,6 +105,8 @@ def _rows(path: Path, problems: Problems, unread: set[str]) -> Iterator[tuple[st
         for number, raw in enumerate(reader, start + 2):
             cells, place = [cell.strip() for cell in raw], f"row {number}"
             row = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
+            if number_only := re.fullmatch(r"(\d{1,18})([.,]0*)?", row.get("dialog", "")):
+                row["dialog"] = str(int(number_only[1]))  # A cell's format may differ by row.
             if any(cells[len(headings) :]):
                 problems.add(
                     place, f'it has too many cells. Put a text with a "{delimiter}" in quotes.'

@@ -10,6 +10,7 @@ import numpy as np
 from hast_jax.core import limits
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json_records
+from hast_jax.core.image_names import ImageName
 from hast_jax.core.problems import Problems
 from hast_jax.errors import UserError
 from hast_jax.text.words import normalized
@@ -33,6 +34,7 @@ class WrittenFile:
         self.captions: list[str] = []
         self.rounds: list[list[dict[str, Any]]] = []
         self._unread: set[str] = set()
+        self._files: dict[int, tuple[str, int | str]] = {}
         self._named: set[tuple[int, str]] = set()
         with Problems(path) as problems:
             contents = [self._add(own, problems) for own in self._dialogs(path, problems)]
@@ -61,6 +63,13 @@ class WrittenFile:
             if key.dialog and (key.image_id, key.dialog) in self._named:
                 raise UserError(f"{key} is in the file twice.")
             self._named.add((key.image_id, key.dialog))
+            if ending := ImageName.of(str(key.image)).ending:
+                its_ending, other = self._files.setdefault(key.image_id, (ending, key.image))
+                if its_ending != ending:
+                    raise UserError(
+                        f"{other} and {key.image} both count as image {key.image_id}. "
+                        "Name each with its folder."
+                    )
         with problems.at(dialog.place):
             given = record.get("caption") is not None
             self.captions.append(written_field(record, "caption") if given else "")

@@ -69,13 +69,14 @@ class Pictures:
         """Also returns its dialog's caption. Val comes first, since ids repeat across splits."""
         names, absent = [split] if split else ["val", "train", "test"], []
         key = DialogKey.of({"image_id": str(image_id)})
+        wanted = {key.image_id: str(key.image)}
         for name in names:
             try:
                 found = self._split(name)
             except MissingFileError as error:
                 absent.append(error)
                 continue
-            for own in matched({key.image_id: str(key.image)}, found.image_names).values():
+            for own in matched(wanted, found.image_names, renamed_root=False).values():
                 index = int(np.argmax(found.image_ids == own))
                 return found.images and found.picture(index), found.caption_text(index)
         if len(absent) == len(names):

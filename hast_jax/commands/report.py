@@ -159,8 +159,8 @@ def _measure(
     else:
         shown = samples.most_harmed(outcomes)
     # An image may have several dialogs, and samples of different images say more.
-    image_ids = split.image_ids
-    shown = list({image_ids[own.dialog]: own for own in shown}.values())
+    firsts = np.unique(split.image_ids[[own.dialog for own in shown]], return_index=True)[1]
+    shown = [shown[place] for place in sorted(firsts)]
     drawn: dict[str, Any] = {
         "advantages": sensitivity.advantage_map(outcomes),
         "samples": samples.samples(

@@ -57,7 +57,7 @@ def cannot_write(path: Any, error: OSError) -> UserError:
 def read_json(path: Any, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """Reads a JSON file, which may be gzipped or the only one inside a zip."""
     require_file(path)
-    readable = (ZIP,) if path.suffix.lower() == ".zip" else (GZIP, UTF_16)
+    readable = ZIP, GZIP, UTF_16
     try:
         return json.loads(_json_bytes(path), object_hook=object_hook)
     except (ValueError, RecursionError) as error:
@@ -86,9 +86,9 @@ def _json_fault(error: Exception) -> str:
 def _json_bytes(path: Any) -> bytes:
     if in_bucket(path):
         return path.read_bytes()
-    if path.suffix.lower() != ".zip":
+    if (kind := kind_of(path)) != ZIP:
         _require_json_size(path, os.path.getsize(path))
-        if kind_of(path) != GZIP:
+        if kind != GZIP:
             return path.read_bytes()
         with gzip.open(path) as file:
             content = b"".join(itertools.islice(iter(lambda: file.read(_BLOCK), b""), _MOST_BLOCKS))
@@ -176,7 +176,7 @@ def write_bytes(path: Any, content: bytes) -> None:
 @contextlib.contextmanager
 def atomically(path: Path, draft_name: str = "") -> Iterator[Path]:
     """Yields a place to write. What is written reaches the disk before it gets the name."""
-    draft = path.with_name(draft_name or f".{path.name}.{os.getpid()}")
+    draft = path.parent / (draft_name or f".{path.name}.{os.getpid()}")
     try:
         yield draft
         with draft.open("r+b") as file:

@@ -39,7 +39,8 @@ class ImageName(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> ImageName:
-        plain = unicodedata.normalize("NFC", text).casefold().strip()
+        # A Mac puts a narrow blank into the name of a screenshot, where people type a plain one.
+        plain = re.sub(r"\s", " ", unicodedata.normalize("NFC", text).casefold().strip())
         *folders, stem = [part for part in re.split(r"[/\\]", plain) if part != "."] or ["."]
         ending = stem[stem.rfind(".") :]
         ending = ending if ending in PHOTO_ENDINGS else ""
@@ -55,14 +56,17 @@ class ImageName(NamedTuple):
             return self.number
         return hashed("/".join([*self.folders, self.stem + self.ending]))
 
+    def contradicts(self, other: ImageName) -> bool:
+        """Tells whether two names with one stem must be those of different files."""
+        if self.published or other.published:
+            return False
+        elsewhere = _shared_folders(self, other) < min(len(self.folders), len(other.folders))
+        return elsewhere or len({self.ending, other.ending} - {""}) > 1
+
 
 def hashed(text: str) -> int:
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
     return _HASHED | int.from_bytes(digest[:8]) >> 2
-
-
-def any_hashed(image_ids: Sequence[int] | np.ndarray) -> bool:
-    return bool(np.max(image_ids, initial=0) >= _HASHED)
 
 
 def names_by_id(image_ids: np.ndarray, names: Sequence[object]) -> dict[int, str]:
@@ -71,46 +75,52 @@ def names_by_id(image_ids: np.ndarray, names: Sequence[object]) -> dict[int, str
     return dict(zip(ids, map(str, names or ids), strict=True))
 
 
-def matched(wanted: Names, held: Names) -> dict[int, int]:
+def matched(wanted: Names, held: Names, renamed_root: bool = True) -> dict[int, int]:
     """Returns the id of the `held` image that each `wanted` name means, where there is one.
 
     A name may leave out the ending and any leading folders, or have more of those. The first
     folder of a held name is the one that `extract` was given, which may have been renamed.
     """
-    if not any_hashed([*wanted, *held]):
+    if max([*wanted, *held], default=0) < _HASHED:
         return {image_id: image_id for image_id in wanted if image_id in held}
     by_stem: dict[str, dict[int, ImageName]] = {}
+    # A dialog that names one of these folders means that folder and no other.
+    fixed_roots = {"train", "val", "valid", "validation", "test"}
     for image_id, text in held.items():
         name = ImageName.of(text)
         by_stem.setdefault(name.stem, {})[image_id] = name
+        fixed_roots.update(name.folders[:1])
+
+    def fit(name: ImageName, other: ImageName) -> tuple[int, ...]:
+        """Returns a key that is greater for a closer match, and empty for none."""
+        shared = _shared_folders(name, other)
+        if not name.published and shared < min(len(name.folders), len(other.folders)):
+            at_root = renamed_root and shared == len(other.folders) - 1
+            if not at_root or name.folders[-1 - shared] in fixed_roots:
+                return ()
+        return shared, name.ending == other.ending
+
     found: dict[int, int] = {}
-    longest: dict[int, tuple[ImageName, str]] = {}
+    spellings: dict[int, dict[ImageName, str]] = {}
     for image_id, text in wanted.items():
         name = ImageName.of(text)
-        fits = {own: _fit(name, other) for own, other in by_stem.get(name.stem, {}).items()}
-        best = [own for own, fit in fits.items() if fit and fit == max(fits.values())]
+        fits = {own: fit(name, other) for own, other in by_stem.get(name.stem, {}).items()}
+        closest = max(fits.values(), default=())
+        best = [own for own in fits if closest and fits[own] == closest]
         if len(best) > 1:
             raise UserError(
                 f"The image {text} may be {' or '.join(held[own] for own in best[:5])}. "
                 "Name it with its folder and its ending."
             )
         for own in best:
-            found[image_id], (other, its_text) = own, longest.setdefault(own, (name, text))
-            if _shared_folders(name, other) < min(len(name.folders), len(other.folders)):
-                raise UserError(
-                    f"The dialogs name both {its_text} and {text}, and only {held[own]} is there. "
-                    "Add the other photo, or spell the two alike."
-                )
-            longest[own] = max((other, its_text), (name, text), key=lambda n: len(n[0].folders))
+            for other, its_text in spellings.setdefault(own, {}).items():
+                if name.contradicts(other):
+                    raise UserError(
+                        f"The dialogs name both {its_text} and {text}, and only {held[own]} is "
+                        "there. Add the other photo, or spell the two alike."
+                    )
+            found[image_id], spellings[own][name] = own, text
     return found
-
-
-def _fit(wanted: ImageName, held: ImageName) -> tuple[int, ...]:
-    """Returns a key that is greater for a closer match, and empty for none."""
-    shared = _shared_folders(wanted, held)
-    if not wanted.published and shared < min(len(wanted.folders), len(held.folders) - 1):
-        return ()
-    return shared, wanted.ending == held.ending
 
 
 def _shared_folders(first: ImageName, second: ImageName) -> int:

@@ -26,7 +26,7 @@ class _ArrayType:
 
     def __init__(self, code: str, *_: object) -> None:
         self.numpy = np.dtype(code)
-        if self.numpy.kind not in "biufS":
+        if self.numpy.kind not in "biufSU":
             raise UserError(f"the pickle holds an array of {self.numpy}, and not of numbers.")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -35,24 +35,30 @@ class _ArrayType:
 
 class _Array(np.ndarray):
     def __setstate__(self, state: Any) -> None:
+        if self.size:  # A second state would free memory that is still in use.
+            raise UserError("the pickle sets an array twice.")
         version, shape, kind, column_major, content = state
         super().__setstate__((version, shape, kind.numpy, column_major, content))
 
 
-def _as_bytes(text: str | bytes = b"", _: str = "") -> bytes:
+def _as_bytes(text: str | bytes | bytearray = b"", _: str = "") -> bytes:
     """Python 2's bytes, and those of protocol 2, arrive as Latin-1 text."""
-    return text.encode("latin1") if isinstance(text, str) else bytes(memoryview(text))
+    return text.encode("latin1") if isinstance(text, str) else b"".join([text])
 
 
-def _from_buffer(content: bytes, kind: _ArrayType, shape: Any, order: Any) -> np.ndarray:
-    return np.frombuffer(content, kind.numpy).reshape(shape, order=order)
+def _from_buffer(content: bytes, kind: _ArrayType, shape: Any, order: Any, axes: Any = None) -> Any:
+    flat = np.frombuffer(_as_bytes(content), kind.numpy)
+    array = (
+        flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
+    )
+    return array.view(_Array)
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.dtype": _ArrayType,
     "numpy.ndarray": tuple,  # It is only an argument of the next one.
     "numpy.core.multiarray._reconstruct": lambda *_: _Array(0),
-    "numpy.core.multiarray.scalar": lambda kind, raw: np.frombuffer(_as_bytes(raw), kind.numpy)[0],
+    "numpy.core.multiarray.scalar": lambda kind, raw: _from_buffer(raw, kind, (), "C").item(),
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _as_bytes,
     "__builtin__.bytes": _as_bytes,

@@ -6,9 +6,9 @@ from typing import Any
 
 from etils import epath
 
-from hast_jax.core.files import in_bucket, read_json, write_json
+from hast_jax.core.files import in_bucket, local_path, read_json, require_file, write_json
 from hast_jax.data.other_machines import places_named
-from hast_jax.data.settings import DataSettings
+from hast_jax.data.settings import FILE_KEYS, DataSettings
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.base import data_root
 from hast_jax.tfds_builders.origins import Origin, short_digest
@@ -74,6 +74,8 @@ def only_entry(settings: DataSettings) -> Origins:
     entries = {(entry["train"].digest, entry["val"].digest): entry for entry in fitting}
     if len(entries) == 1:
         return next(iter(entries.values()))
+    for file in filter(None, (getattr(settings, key) for key in FILE_KEYS)):
+        require_file(local_path(file))
     folders = ", ".join(sorted({entry["train"].source_dir for entry in entries.values()}))
     held = f"{len(entries)} data sets, from {folders}" if entries else "no prepared data that fits"
     cure = "Set --config.data.source_dir to the folder with the downloaded files."

@@ -20,7 +20,7 @@ from hast_jax.tfds_builders.base import working_folder
 from hast_jax.tfds_builders.dialog_builder import DialogBuilder
 from hast_jax.tfds_builders.feature_files import FeatureFile, held_images
 from hast_jax.tfds_builders.image_features import ImageFeatures
-from hast_jax.tfds_builders.layouts.finding import feature_origin, feature_paths
+from hast_jax.tfds_builders.layouts.finding import digests_of, feature_paths
 from hast_jax.tfds_builders.origins import Origin
 from hast_jax.tfds_builders.source_folder import DialogFiles, dialog_files, version_of
 
@@ -83,6 +83,11 @@ def find_splits(
         )
     if len({split.origin.version for split in found.values()}) > 1:
         raise UserError(f"The splits in {folder} are of different versions.")
+    if len({found[name].origin.split_by_photo for name in found.keys() - {"test"}}) > 1:
+        raise UserError(
+            "One of train and val has a file of its own, and the other is a part of a file that "
+            "is split by photo. Set both data.train_dialogs and data.val_dialogs, or neither."
+        )
     return found
 
 
@@ -146,15 +151,15 @@ def _with_features(
         return (
             features is not None
             and ImageFeatures(origin=features, data_dir=data_dir).is_prepared()
-            and any(sources.may_serve(path, origin.version, split.name) for path in features.paths)
+            and any(sources.may_serve(path, origin, split.name) for path in features.paths)
         )
 
     features = None
     if own and own.features:
-        features = own.features.among(feature_paths(place), lambda own: feature_origin(own, local))
+        features = own.features.among(feature_paths(place), lambda own: digests_of(own, local))
     if not stands_in(features):
         try:
-            files = sources.feature_files(place, origin.version, split.name, split.wanted, local)
+            files = sources.feature_files(place, origin, split.name, split.wanted, local)
             return dataclasses.replace(split, files=files)
         except MissingFileError:
             features = (

@@ -65,7 +65,7 @@ def _opened(path: Path, width: int) -> Iterator[Iterable[bytes]]:
     require_file(path)
     refuse_other_kinds(path, "a text file of word vectors in UTF-8", ZIP, GZIP)
     try:
-        if kind_of(path) != ZIP and path.suffix.lower() != ".zip":
+        if kind_of(path) != ZIP:
             with open_unpacked(path) as file:
                 yield file
             return

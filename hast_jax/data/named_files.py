@@ -40,8 +40,13 @@ def with_absolute_paths(settings: DataSettings) -> DataSettings:
 
 def moved_to(settings: DataSettings, source_dir: str) -> DataSettings:
     """Looks for the named files in another folder, and forgets those that it lacks."""
-    paths = {key: local_path(source_dir) / Path(getattr(settings, key)).name for key in FILE_KEYS}
-    found: dict[str, Any] = {key: str(own) if own.is_file() else "" for key, own in paths.items()}
+
+    def moved(path: Path) -> str:
+        below = str(path).removeprefix(settings.source_dir).lstrip("/")
+        places = (local_path(source_dir) / own for own in (below, path.name))
+        return next((str(own) for own in places if own.is_file()), "")
+
+    found: dict[str, Any] = {key: moved(Path(getattr(settings, key))) for key in FILE_KEYS}
     return dataclasses.replace(settings, **found)
 
 

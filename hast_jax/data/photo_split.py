@@ -17,11 +17,11 @@ def in_part(
     """Marks the dialogs of "train" or of "val".
 
     A photo's side follows from its name alone, so it stays there when others are added. The name
-    counts without folder and ending, which dialogs may spell in several ways. Photos with equal
-    `fingerprints` are copies, and go to val together.
+    counts with its last folder and without its ending. Names with equal `fingerprints` are copies
+    or spellings of one photo, and go to val together.
     """
     names = dialogs.image_names
-    draws = np.array([hashed(ImageName.of(own).stem) % _STEPS for own in names.values()]) / _STEPS
+    draws = np.array(list(map(_draw, names.values())))
     # However few the photos are, each side gets one.
     in_val = (draws < min(val_share, draws.max())) | (draws == draws.min())
     val_ids = np.array(list(names))[in_val].tolist()
@@ -33,3 +33,10 @@ def in_part(
             f"{dialogs.origin.files[0]} is about one photo, and train and val need one each."
         )
     return val if name == "val" else ~val
+
+
+def _draw(text: str) -> float:
+    """Returns a number from 0 to 1 that is fixed by the name."""
+    name = ImageName.of(text)
+    folder = () if name.published else name.folders[-1:]
+    return hashed("/".join([*folder, name.stem])) % _STEPS / _STEPS

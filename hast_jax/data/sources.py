@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hast_jax.core.image_names import Names
+from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.errors import MissingFileError, UserError
 from hast_jax.tfds_builders.feature_files import FeatureFile, held_images
 from hast_jax.tfds_builders.layouts.finding import feature_paths, split_by_attribute, split_label
@@ -13,14 +14,16 @@ from hast_jax.tfds_builders.layouts.opening import open_features
 from hast_jax.tfds_builders.source_folder import IN_COCO
 
 
-def may_serve(path: Path, version: str, split: str) -> bool:
+def may_serve(path: Path, origin: SplitOrigin, split: str) -> bool:
     """Tells whether that feature file can hold images of the split.
 
     An id alone does not identify an image: v1.0 val and test reuse COCO's ids for Flickr photos,
     and users number the photos of each split from 1. So a file that is marked for one split serves
     no other, except for the data sets that lie wholly in COCO, whose ids are unique.
     """
-    label, name = split_label(path), path.name.lower()
+    if origin.split_by_photo:  # One file of dialogs has one set of ids.
+        return True
+    label, name, version = split_label(path), path.name.lower(), origin.version
     if version in IN_COCO:
         from_flickr = split_by_attribute(path) not in (None, "train", split)
         return not (from_flickr or re.search(r"(val|test)2018", name))
@@ -30,14 +33,16 @@ def may_serve(path: Path, version: str, split: str) -> bool:
 
 
 def feature_files(
-    place: Path, version: str, split: str, wanted: Names, data_dir: Path
+    place: Path, origin: SplitOrigin, split: str, wanted: Names, data_dir: Path
 ) -> list[FeatureFile]:
     """Returns the files at `place` that may serve the split, and hold most of its images."""
     paths = feature_paths(place, or_lookalikes=True)
-    serving = [path for path in paths if may_serve(path, version, split)]
+    serving = [path for path in paths if may_serve(path, origin, split)]
+    if serving and origin.split_by_photo:
+        return open_features(serving, data_dir)
     best: list[FeatureFile] = []
     most = -1
-    for files in _groups(serving, version, split, data_dir):
+    for files in _groups(serving, origin.version, split, data_dir):
         held = len(held_images(wanted, files))
         if held > most:
             best, most = files, held

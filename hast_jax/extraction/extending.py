@@ -4,6 +4,7 @@ The new photos go to a file of their own, in a work folder. The two files are th
 third, which takes the output's name in one step.
 """
 
+import contextlib
 import shutil
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from hast_jax.core.storage import locked
 from hast_jax.extraction.feature_file import Job, storable, summary, taken
 from hast_jax.extraction.output import NoReadablePhotoError
 from hast_jax.extraction.photos import PhotoFile, fingerprint
+from hast_jax.tfds_builders.origins import file_digest
 
 type Photos = Mapping[int, PhotoFile]
 
@@ -40,20 +42,24 @@ def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos
     unreadable = summary(output, {key: job[key] for key in ("backbone", "weights")})["unreadable"]
     with h5py.File(output, "r", locking=False) as file:
         attributes = dict(file.attrs)
+        before = file["photo_names"].asstr()[()] if "photo_names" in file else []
     if attributes.get("split") != job.get("split"):
         raise taken(output, "holds another collection, whose ids collide with these")
-    if attributes.get("images") == job["images"]:
+    unmoved = {*map(_below_root, before)} <= {_below_root(own.name) for own in photos.values()}
+    if attributes.get("images") == job["images"] and unmoved:
         say(f"{output} is already complete.")
         return
     folder = output.with_name(f"{output.name}.adding")
     with locked(folder, f"Another extract is writing {output}. Wait for it."):
         try:
             held = _held(output, photos, [own["file"] for own in unreadable])
-            if new := _new_photos(output, held, photos):
+            names, new = _recognised(output, held, photos)
+            added = folder / f"{job['images']}_{len(held.ids)}.h5"
+            if new and not added.exists():
                 say(f"Adding {len(new):,} photos to the {len(held.ids):,} in {output}.")
-                if not (added := folder / f"{job['images']}_{len(held.ids)}.h5").exists():
-                    write(added, new)
-                _join(output, added, held, folder)
+                write(added, new)
+            if new or list(map(_below_root, names)) != list(map(_below_root, held.names)):
+                _join([output, added] if new else [output], held._replace(names=names), folder)
             else:
                 say(f"{output} is already complete.")
             shutil.rmtree(folder)
@@ -77,23 +83,36 @@ def _held(output: Path, photos: Photos, unreadable: list[str]) -> _Held:
     return _Held(ids, [own.name for own in files], _digests(files))
 
 
-def _new_photos(output: Path, held: _Held, photos: Photos) -> dict[int, PhotoFile]:
-    """A photo is held if its name and content are. The folder that was given may have moved."""
-    below = {key: _below_root(photo.name) for key, photo in photos.items()}
-    contents = set(zip(map(_below_root, held.names), held.digests, strict=True))
-    names = {name for name, _ in contents}
-    alike = [key for key in photos if below[key] in names]
+def _recognised(
+    output: Path, held: _Held, photos: Photos
+) -> tuple[list[str], dict[int, PhotoFile]]:
+    """Returns the names that the held photos have now, and the photos that are new.
+
+    A photo is known by its file's name and content, so it may have moved to another folder.
+    """
+    rows: dict[tuple[str, int | None], list[int]] = {}
+    for row, (name, digest) in enumerate(zip(held.names, held.digests, strict=True)):
+        rows.setdefault((_file_name(name), digest), []).append(row)
+    file_names, unmoved = {name for name, _ in rows}, set(map(_below_root, held.names))
+    alike = [key for key, photo in photos.items() if _file_name(photo.name) in file_names]
     digests = dict(zip(alike, _digests([photos[key] for key in alike]), strict=True))
-    new = {
-        key: own for key, own in photos.items() if (below[key], digests.get(key)) not in contents
-    }
+    names, new = list(held.names), {}
+    # Of several copies, the one that has not moved keeps the row.
+    for key in sorted(photos, key=lambda key: _below_root(photos[key].name) not in unmoved):
+        if free := rows.get((_file_name(photos[key].name), digests.get(key))):
+            names[free.pop()] = photos[key].name
+        else:
+            new[key] = photos[key]
     # A new photo must not answer to the name or the number of one that dialogs already use.
-    taken_ids = {*held.ids, *(ImageName.of(own).id for own in held.names)}
+    taken_ids = {*held.ids, *(ImageName.of(own).id for own in names)}
     for key, photo in new.items():
-        name = ImageName.of(photo.name)
-        if taken_ids & {key, name.id, name.number}:
+        if taken_ids & {key, (own := ImageName.of(photo.name)).id, own.number}:
             raise taken(output, f"has another photo under the name or number of {photo.path}")
-    return new
+    return names, new
+
+
+def _file_name(name: str) -> str:
+    return _below_root(name).rpartition("/")[2]
 
 
 def _below_root(name: str) -> str:
@@ -106,22 +125,24 @@ def _digests(files: list[PhotoFile]) -> list[int]:
         return list(progress(digests, "Recognising photos", len(files), unit=" images"))
 
 
-def _join(output: Path, added: Path, held: _Held, folder: Path) -> None:
-    with (
-        atomically(output, draft_name=f"{folder.name}/joined") as draft,
-        h5py.File(output, "r", locking=False) as old,
-        h5py.File(added, "r") as new,
-        h5py.File(draft, "w") as joined,
-    ):
-        joined.attrs.update({**old.attrs, **new.attrs})
+def _join(paths: list[Path], held: _Held, folder: Path) -> None:
+    """Replaces the first file by one that has the rows of all."""
+    with contextlib.ExitStack() as stack:
+        draft = stack.enter_context(atomically(paths[0], draft_name=f"{folder.name}/joined"))
+        files = [stack.enter_context(h5py.File(own, "r", locking=False)) for own in paths]
+        joined, old, last = stack.enter_context(h5py.File(draft, "w")), files[0], files[-1]
+        # Runs that started on the old file know it by its digest.
+        extends = f"{old.attrs.get('extends', '')} {file_digest(paths[0])}".strip()
+        joined.attrs.update({**old.attrs, **last.attrs, "extends": extends})
         known = {"photo_names": storable(held.names), "photo_digests": np.uint64(held.digests)}
-        for name in new:
+        for name in old.keys() | known.keys():
+            if not all(name in own for own in files[1:]):
+                raise taken(paths[0], f'has a data set "{name}", which the added photos would lack')
             if name in _NOT_BY_IMAGE:
-                new.copy(name, joined)
-            elif name in known or name in old:
-                _write_rows(joined, name, [known[name] if name in known else old[name], new[name]])
-        for name in old.keys() - new.keys():
-            raise taken(output, f'has a data set "{name}", which the added photos would lack')
+                last.copy(name, joined)
+            else:
+                first = known[name] if name in known else old[name]
+                _write_rows(joined, name, [first, *(own[name] for own in files[1:])])
 
 
 def _write_rows(file: h5py.File, name: str, parts: list[h5py.Dataset]) -> None:

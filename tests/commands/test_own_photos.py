@@ -5,7 +5,7 @@ import json
 
 from tests.command_line import training
 from tests.extraction.test_extract_backbones import write_dinov2
-from tests.extraction.test_extract_photos import write_photos
+from tests.extraction.test_extract_photos import random_photo, write_photos
 
 PHOTOS = [
     *("Beach day (1).JPG", "café.jpg", "IMG_2034.jpeg", "2024-07-01 12.30.png", "7.jpg"),
@@ -37,6 +37,10 @@ def test_no_other_step_is_needed(cli, tmp_path, monkeypatch):
     assert seen["train"] | seen["val"] == set(PHOTOS) and not seen["train"] & seen["val"]
     files = "--dialogs", photos / "dialogs.csv", "--ranks", run / "evaluation/val/ranks.json"
     assert cli.result("score", *files)["mrr"] == trained["mrr"]
+
+    random_photo(99, (40, 30)).save(photos / "one more.jpg")
+    cli.result("extract", "--images", photos, "--output", photos / "features.h5", *weights)
+    assert cli.result("evaluate", "--workdir", run)["mrr"] == trained["mrr"]
 
     def chat(*flags):
         monkeypatch.setattr("sys.stdin", io.StringIO("Is it 0?\n"))

@@ -67,8 +67,10 @@ def test_files_are_scored_on_the_dialogs_that_they_have_in_common(cli, tmp_path)
 
     strangers = write_json(tmp_path / "others.json", dialog_file([8, 9]))
     assert "no dialog in common" in cli.error("score", "--dialogs", strangers, "--ranks", more)
-    of_train = shutil.copy(more, tmp_path / "train_ranks.json")
-    assert "different splits" in cli.error("score", "--dialogs", files[1], "--ranks", of_train)
+    (tmp_path / "evaluation" / "train").mkdir(parents=True)
+    for name in ("train_ranks.json", "evaluation/train/ranks.json"):
+        of_train = shutil.copy(more, tmp_path / name)
+        assert "different splits" in cli.error("score", "--dialogs", files[1], "--ranks", of_train)
     np.save(scores := tmp_path / "scores.npy", np.ones((2, 1, 5)))
     message = cli.error("score", "--dialogs", files[0], "--ranks", scores)
     assert "is an array of scores, and a JSON rank file is needed" in message

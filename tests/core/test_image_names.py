@@ -27,6 +27,7 @@ def photos_of(*names, photos=PHOTOS):
     ("name", "photo"),
     [
         ("beach day", 0),
+        ("beach\N{NARROW NO-BREAK SPACE}day", 0),
         (" Beach day.jpg ", 0),
         (r"C:\Users\me\Pictures\Beach day.JPG", 0),
         ("./day 2/IMG_1.jpg", 2),
@@ -46,6 +47,13 @@ def test_a_photo_of_another_folder_does_not_stand_in():
     assert photos_of("day 3/IMG_1.jpg", "day 2/7.jpg", "IMG_2.jpg") == [None] * 3
     with pytest.raises(UserError, match=r"both a/1\.jpg and b/1\.jpg, and only a/1\.jpg is there"):
         photos_of("a/1.jpg", "b/1.jpg", photos=["a/1.jpg"])
+
+
+def test_a_sibling_folder_or_another_split_does_not_stand_in():
+    assert photos_of("b/2.jpg", photos=["a/2.jpg", "b/1.jpg"]) == [None]
+    assert photos_of("val/2.jpg", photos=["train/2.jpg"]) == [None]
+    with pytest.raises(UserError, match=r"both a\.jpg and a\.png"):
+        photos_of("a.jpg", "a.png", photos=["trip/a.jpg"])
 
 
 @pytest.mark.parametrize("name", ["IMG_1.jpg", "dog"])

@@ -11,11 +11,23 @@ from hast_jax.errors import UserError
 @pytest.mark.parametrize("protocol", range(6))
 def test_plain_data_and_arrays_are_read(protocol):
     grid = np.arange(6).reshape(2, 3)
-    arrays = [grid.astype(">f4"), np.asfortranarray(grid), grid[:0], np.float32(0.5)]
-    plain = {np.int64(7): [1.5, "é", b"\xff", None]}
+    arrays = [
+        grid.astype(">f4"),
+        np.asfortranarray(grid),
+        grid[:0],
+        np.arange(24).reshape(2, 3, 4).swapaxes(0, 1),
+    ]
+    plain = {np.int64(7): [np.float32(1.5), np.str_("é"), b"\xff", None]}
     *read, read_plain = read_pickle(pickle.dumps([*arrays, plain], protocol))
     assert [own.tolist() for own in read] == [own.tolist() for own in arrays]
     assert read_plain == plain
+
+
+def test_an_array_cannot_be_set_twice():
+    whole = pickle.dumps(np.ones(2), 2)
+    state = whole[whole.index(b"(K\x01K\x02") : -1]
+    with pytest.raises(UserError, match="sets an array twice"):
+        read_pickle(whole[:-1] + state + b".")
 
 
 class Call:

@@ -32,8 +32,25 @@ def test_a_photo_keeps_its_side_in_any_order_and_when_others_are_added(tmp_path)
     assert photos_by_split(tmp_path, names[99::-1]) == [
         own & {*names[:100]} for own in (train, val)
     ]
-    respelt = photos_by_split(tmp_path, [f"photos/img_{n}" for n in range(500)])[1]
-    assert {f"IMG{own[10:]}.jpg" for own in respelt} == val
+    assert 10 < len(photos_by_split(tmp_path, [f"scene {n}/image.jpg" for n in range(100)])[1]) < 30
+
+
+def test_a_file_is_not_one_split_whole_and_the_other_in_part(tmp_path):
+    with pytest.raises(UserError, match=r"Set both data\.train_dialogs and data\.val_dialogs"):
+        photos_by_split(tmp_path, "abcdef", train_dialogs="dialogs.csv")
+    with pytest.raises(UserError, match=r"typo\.csv does not exist"):
+        prepare_for_training(VisdialData(dialogs="typo.csv", data_dir=str(tmp_path)))
+
+
+def test_a_numbered_photo_of_another_folder_is_skipped_and_not_used(tmp_path):
+    names = [f"pets/cats/{n}.jpg" for n in range(8)]
+    datasets = {"image_id": range(8), "photo_names": names, "features": 1 + np.eye(8)}
+    write_h5(tmp_path / "first_test.h5", **datasets)
+    wanted = [*(own[5:] for own in names[:7]), "dogs/7.jpg"]
+    sides = photos_by_split(
+        tmp_path, wanted, features="auto", skip_missing_images=True, val_share=0.5
+    )
+    assert set.union(*sides) == set(wanted[:7])
 
 
 @pytest.mark.parametrize("share", [0.001, 0.999])
@@ -65,6 +82,7 @@ def test_files_under_other_names_are_listed_and_can_be_named(cli, source_copy, t
     trained = cli.result(*command, *(f"--config.data.{own}" for own in named))
     write_json(source_copy / "visdial_1.0_val.json", dialog_file([60]))
     moved = shutil.copytree(source_copy, tmp_path / "moved")
+    assert cli.result("evaluate", "--workdir", run, "--source_dir", moved, "--split", "train")
     for flags in ([], ["--source_dir", moved]):
         assert cli.result("evaluate", "--workdir", run, *flags)["mrr"] == trained["mrr"]
     other = "--dialogs", source_copy / "visdial_1.0_val.json"

@@ -257,6 +257,16 @@ def test_added_photos_extend_the_file(cli, command, path, tmp_path, monkeypatch,
     assert by_name(path) == by_name(whole) and "broken.jpg is cut off" in cli.messages
 
 
+def test_photos_that_have_moved_keep_their_rows(cli, command, path, tmp_path, monkeypatch):
+    folder = write_photos(tmp_path / "trip", "day 1/a.jpg", "day 2/a.jpg")
+    cli.result(*command(path, images=folder / "day 1"))
+    batches = strike(Extractor, "batch_features", None, None, monkeypatch.setattr)
+    cli.result(*command(path, images=folder))
+    (folder / "day 1").rename(folder / "beach")
+    cli.result(*command(path, images=folder))
+    assert (list(by_name(path)), len(batches)) == ([b"trip/beach/a.jpg", b"trip/day 2/a.jpg"], 1)
+
+
 def test_a_file_of_the_first_release_is_extended_too(cli, command, path, tmp_path):
     folder = write_photos(tmp_path / "photos", "1.jpg", "2.jpg")
     cli.result(*command(path, images=folder))

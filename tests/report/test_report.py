@@ -1,3 +1,4 @@
+import gzip
 import html.parser
 import json
 import re
@@ -10,6 +11,7 @@ from PIL import Image
 from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.registry import TASKS
 from hast_jax.report.breakdown import MARGINS, cumulative_loss, question_type
+from hast_jax.tasks.guesswhat.categories import category_name
 from hast_jax.tfds_builders.dialogs import Dialog
 from hast_jax.tfds_builders.layouts.opening import open_features
 from tests.command_line import training
@@ -117,7 +119,14 @@ def test_a_guesser_is_reported(cli, tmp_path):
     text = Page(run / "r.html").text
     guess = json.loads((run / "evaluation" / "val" / "guesses.json").read_text())[0]
     assert "Training loss" in text and f"Game {guess['game_id']}, image " in text
-    assert f"(object {guess['object_id']}) \N{CHECK MARK}" in text and "category " not in text
+    assert f"(object {guess['object_id']}) \N{CHECK MARK}" in text
+
+
+def test_categories_have_the_names_that_real_games_give_them(real_data):
+    lines = gzip.decompress((real_data / "guesswhat" / "guesswhat.train.jsonl.gz").read_bytes())
+    objects = [own for line in lines.splitlines() for own in json.loads(line)["objects"]]
+    names = {own["category_id"]: own["category"] for own in objects}
+    assert len(names) > 30 and names == {number: category_name(number) for number in names}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +143,8 @@ def test_failures_ndcg_findings_and_overlaid_curves(cli, run_copy, finished_run,
     flags = "--dense", write_json(source_copy / "rated.json", dense)
     result = report(cli, run_copy, *flags, "--failures", "--samples", 9, "--overlay", finished_run)
     assert result["by"]["round"]["3"]["ndcg"] == pytest.approx(result["metrics"]["ndcg"])
-    assert sum(row.get("ndcg_rounds", 0) for row in result["by"]["question_type"].values()) == 1
+    rated = [kind for kind, row in result["by"]["question_type"].items() if "ndcg" in row]
+    assert rated == ["other", "with a pronoun"]
     # Two of the 14 rounds have 3 options, and the others have 13.
     chance = (2 * (11 / 6) / 3 + 12 * sum(1 / n for n in range(1, 14)) / 13) / 14
     assert f"at random would have {chance:.3f}." in result["findings"][0]

@@ -190,5 +190,5 @@ def test_no_layout_runs_a_pickle(folder, write):
 def test_a_cut_file_says_so(folder, write, name):
     write(folder)
     os.truncate(folder / name, (folder / name).stat().st_size - 9)
-    with pytest.raises(UserError, match=f"{name} is cut off"):
+    with pytest.raises(UserError, match=f"{name} (is cut off|has .* transfer stopped early)"):
         prepare(folder)

@@ -65,7 +65,7 @@ def test_any_way_of_saving_a_sheet_reads_the_same(
 
 def test_a_sheet_may_be_sorted_and_hold_several_dialogs_of_a_photo(folder):
     sheet = "round,dialog,image,caption,question,answer\n"
-    sheet += "2,1,a,,q2,no\n1,2,a,sea,q3,no\n1,1,a,hill,q1,yes"
+    sheet += "2,1.0,a,,q2,no\n1,2,a,sea,q3,no\n1,1,a,hill,q1,yes"
     assert read(folder / "dialogs.csv", sheet) == [
         ("a", "1", "hill", [("q1", "yes"), ("q2", "no")]),
         ("a", "2", "sea", [("q3", "no")]),
@@ -102,6 +102,8 @@ def test_all_that_is_wrong_is_listed_at_once(folder):
         ("a.csv", 'image,question,answer\na,"q,no\nb,q,no', "row 2 has a quote"),
         ("a.csv", "image,photo,question,answer", "the columns image and photo"),
         ("a.csv", "image,caption,question,answer\na,x,q,no\na,y,q,yes", "several captions"),
+        ("a.csv", "image,question,answer\na,q,no\n,q,yes\na,q,no", "row 4: image a is named again"),
+        ("a.csv", "image,question,answer\n1.jpg,q,no\n1.png,q,yes", "both count as image 1"),
         ("a.jsonl", '{\n "image": 1,\n "dialog": []\n}', "each record on one line"),
         ("a.json", '{"data": {"questions": ["a",], "answers": []}}', "is not valid JSON"),
         ("a.json", "<!DOCTYPE html>", "is a web page"),
@@ -122,7 +124,7 @@ LINES = "".join(f"{json.dumps(own)}\n" for own in RECORDS)
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        *((name, LINES) for name in ("a.jsonl", "a.jsonl.gz", "a.json")),
+        *((name, LINES) for name in ("a.jsonl", "a.jsonl.gz", "a.json", "a.zip")),
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
         *((name, json.dumps(RECORDS, indent=1)) for name in ("a.json", "a.jsonl")),
         ("a.json", json.dumps(RECORDS).encode("utf-16")),

@@ -108,6 +108,8 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
                 yield streams
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         refuse_other_kinds(path, ARRAY, ARRAY, ZIP)
+        if not kind_of(path) and path.stat().st_size >= len(np.lib.format.magic(1, 0)):
+            raise UserError(f"{path} is not a NumPy array. Write it with numpy.save.") from error
         raise cut_off(path, error) from error
 
 

@@ -33,6 +33,15 @@ def feature_origin(paths: Sequence[Path], data_dir: Path) -> Origin:
     return Origin(list(map(str, paths)), digests)
 
 
+def digests_of(path: Path, data_dir: Path) -> list[str]:
+    """Returns a file's digest, and those that it had before `extract` added photos to it."""
+    digests = list(feature_origin([path], data_dir).digests)
+    if layout_of(path) is H5File:
+        with opened(path) as file:
+            digests += str(file.attrs.get("extends", "")).split()
+    return digests
+
+
 def feature_paths(place: Path, or_lookalikes: bool = False) -> list[Path]:
     """Returns the feature files that a file, a folder or a pattern names.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import lmdb
 
-from hast_jax.core.files import cut_off, refuse_other_kinds
+from hast_jax.core.files import refuse_other_kinds
 from hast_jax.core.pickles import read_pickle
 from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders.feature_files import Image
@@ -66,7 +66,11 @@ def _opened(path: Path) -> Iterator[Any]:
             # Reading past the end of a mapped file would kill the process.
             needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
             if (size := data.stat().st_size) < needed:
-                raise cut_off(data, f"it has {size:,} of {needed:,} bytes")
+                raise UserError(
+                    f"{data} has {size:,} bytes, and its header speaks of {needed:,}. Either its "
+                    "transfer stopped early, or records were deleted from it. For the latter, "
+                    "make a compact copy with `mdb_copy -c`."
+                )
             with environment.begin() as transaction:
                 yield transaction
     except lmdb.Error as error:

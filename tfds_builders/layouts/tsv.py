@@ -22,7 +22,7 @@ class TsvFile(IndexedFile):
         for number, offset, line in read_lines(path):
             if not columns and line.startswith((b"image_id\t", b"img_id\t")):
                 continue
-            fields = line.split(b"\t")
+            fields = _fields(line)
             with error_context(f"{path}: line {number}"):
                 if len(fields) != (columns := columns or len(fields)):
                     raise damaged(f"it has {len(fields)} fields, not {columns}")
@@ -34,7 +34,7 @@ class TsvFile(IndexedFile):
         lines = read_lines(self.path, self.places[rows][0][1])
         for (image_id, (number, _)), (*_, line) in zip(self.located(rows), lines, strict=False):
             with error_context(f"{self.path}: line {number}"):
-                yield _row(line.split(b"\t")).image(image_id)
+                yield _row(_fields(line)).image(image_id)
 
 
 def is_tsv(path: Path) -> bool:
@@ -50,6 +50,10 @@ def is_other_table(path: Path) -> bool:
         return all(
             len(own) < _SHORTEST_REAL_LINE for *_, own in itertools.islice(read_lines(path), 2)
         )
+
+
+def _fields(line: bytes) -> list[bytes]:
+    return [own.strip(b' "') for own in line.split(b"\t")]
 
 
 def _row(fields: list[bytes]) -> EncodedImage:
