@@ -1,17 +1,18 @@
 """What every file of dialogs is read into, and how other files point at its dialogs."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hast_jax.core.image_names import ImageName
 from hast_jax.core.padding import NONE
+from hast_jax.core.problems import Problems
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.records import field, whole_number, written_field
-
-ROUND_KEYS = '"image_id" and "round_id"'  # Each record of a dense or rank file has these.
+from hast_jax.tfds_builders.feature_files import split_named
+from hast_jax.tfds_builders.records import field, records_of, whole_number, written_field
 
 
 class Dialog(NamedTuple):
@@ -112,9 +113,31 @@ class DialogFinder:
         rounds = len(self._dialogs[place].questions)
         return whole_number(record, "round_id", low=1, below=rounds + 1) - 1
 
-    def round_of(self, record: Any) -> tuple[int, int] | None:
-        """Returns the dialog's place and the round from 0, unless it is another file's dialog."""
-        places = self.places(record)
-        if len(places) > 1:
-            raise UserError('its image has several dialogs, so it needs a "dialog_id".')
-        return (places[0], self.round_in(places[0], record)) if places else None
+    def visit_rounds(
+        self, path: Path, dialogs_path: Path, visit: Callable[[dict[str, Any], int, int], None]
+    ) -> int:
+        """Calls `visit` with each record of that file, its dialog's place and its round from 0.
+
+        Returns how many records were passed over, since they are about other dialogs.
+        """
+        records, others = records_of(path, '"image_id" and "round_id"'), 0
+        with Problems(path) as problems:
+            for where, record in records:
+                with problems.at(where):
+                    if len(places := self.places(record)) > 1:
+                        raise UserError('its image has several dialogs, so it needs a "dialog_id".')
+                    others += not places
+                    for place in places:
+                        visit(record, place, self.round_in(place, record))
+        if others == len(records):
+            raise UserError(
+                f"{path} and {dialogs_path} have no dialog in common. Are they of one split?"
+            )
+        # The splits of v1.0 share ids by chance, for photos that differ.
+        name = path.parent.name if path.parent.parent.name == "evaluation" else path.name
+        splits = {split_named(name), split_named(dialogs_path.name)}
+        if others and None not in splits and len(splits) > 1:
+            raise UserError(
+                f"{path} and {dialogs_path} are named for different splits, and do not fit."
+            )
+        return others

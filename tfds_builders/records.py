@@ -9,7 +9,6 @@ import numpy as np
 from hast_jax.core import limits
 from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
-from hast_jax.tfds_builders.feature_files import split_named
 
 _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
@@ -20,17 +19,6 @@ def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
     if not isinstance(records, list) or not records:
         raise UserError(f"{path} must be a list of records with {keys}.")
     return [(f"record {number}", record) for number, record in enumerate(records, start=1)]
-
-
-def require_common_dialogs(path: Path, dialogs: Path, others: int, records: int) -> None:
-    """Refuses a file of records that is for another split, given that `others` met no dialog."""
-    if others == records:
-        raise UserError(f"{path} and {dialogs} have no dialog in common. Are they of one split?")
-    # The splits of v1.0 share ids by chance, for photos that differ.
-    in_a_run = path.parent.parent.name == "evaluation"
-    splits = {split_named(path.parent.name if in_a_run else path.name), split_named(dialogs.name)}
-    if others and None not in splits and len(splits) > 1:
-        raise UserError(f"{path} and {dialogs} are named for different splits, and do not fit.")
 
 
 def field(record: Any, key: str) -> Any:

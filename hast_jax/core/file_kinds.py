@@ -6,6 +6,7 @@ from typing import IO, Any
 
 ARRAY, HDF5, UTF_16 = "a NumPy array", "an HDF5 file", "UTF-16 text"
 ZIP, GZIP = "a zip archive or an Excel workbook", "a gzip archive"
+_BUFFER_BYTES = 2**22  # It holds several lines of a TSV file of features.
 _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     ARRAY: b"\x93NUMPY",
     ZIP: b"PK\x03\x04",
@@ -28,4 +29,4 @@ def kind_of(path: Any) -> str:
 
 def open_unpacked(path: Path) -> IO[bytes] | gzip.GzipFile:
     """Goes by the content, since browsers unpack a download and leave its name at `.gz`."""
-    return gzip.open(path) if kind_of(path) == GZIP else path.open("rb")
+    return gzip.open(path) if kind_of(path) == GZIP else path.open("rb", buffering=_BUFFER_BYTES)

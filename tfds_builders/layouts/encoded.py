@@ -1,9 +1,9 @@
 """An image as bottom-up attention writes it, with its arrays in base64. TSV and LMDB hold these."""
 
-import binascii
 from typing import Any, NamedTuple
 
 import numpy as np
+import pybase64
 
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_files import Image
@@ -54,4 +54,5 @@ class EncodedImage(NamedTuple):
 def _decoded(packed: Packed) -> np.ndarray:
     if isinstance(packed, np.ndarray):
         return np.asarray(packed, np.float32)
-    return np.frombuffer(binascii.a2b_base64(packed, strict_mode=True), "<f4")
+    # The standard library decodes 13 times slower, which would halve the rate of preparing.
+    return np.frombuffer(pybase64.b64decode(packed, validate=True), "<f4")

@@ -42,7 +42,7 @@ class Guesswhat(Task):
         "task": "In a game of GuessWhat?!, one player asks yes-or-no questions to find a secret "
         "object in an image, which is the target. The model reads those questions and answers, "
         "which are the history, and ranks the image's objects.",
-        "result": "The model's first choice is wrong in {error:.0%} of the games.",
+        "result": "The model's first choice is wrong in {error:.1%} of the games.",
         "metric": "error",
         "short_metric": "error",
         "unit": "games",

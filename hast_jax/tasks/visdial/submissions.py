@@ -15,13 +15,12 @@ from hast_jax.core.console import say
 from hast_jax.core.file_kinds import ARRAY, kind_of
 from hast_jax.core.files import require_file
 from hast_jax.core.padding import NONE
-from hast_jax.core.problems import Problems
 from hast_jax.core.tallies import Runs, generated_label
 from hast_jax.errors import UserError
 from hast_jax.tasks.visdial.metrics import dialog_tallies
 from hast_jax.text.words import text_hashes
-from hast_jax.tfds_builders.dialogs import ROUND_KEYS, Dialog, DialogFile, DialogFinder, DialogKey
-from hast_jax.tfds_builders.records import numbers, records_of, require_common_dialogs
+from hast_jax.tfds_builders.dialogs import Dialog, DialogFile, DialogFinder, DialogKey
+from hast_jax.tfds_builders.records import numbers
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 _DIGEST_KEY = "options_digest"
@@ -60,10 +59,11 @@ def read_submission(path: Path, source: DialogFile, source_path: Path) -> Submis
             f"{path} is an array of scores, and a JSON rank file is needed: a list of records "
             'with "image_id", "round_id" and "ranks". `evaluate` writes one as ranks.json.'
         )
-    records = records_of(path, ROUND_KEYS)
-    marked = any(isinstance(record, dict) and _DIGEST_KEY in record for _, record in records)
-    ranks, others = _ranks_by_place(path, records, source, marked)
-    require_common_dialogs(path, source_path, others, len(records))
+    collected = _Ranks(source)
+    others = DialogFinder(source.dialogs, source.keys).visit_rounds(
+        path, source_path, collected.add
+    )
+    ranks, marked = collected.by_place, collected.marked
     missing = [
         f"{source.keys[place]}, round {index + 1}"
         for place, dialog in enumerate(source.dialogs)
@@ -82,37 +82,34 @@ def read_submission(path: Path, source: DialogFile, source_path: Path) -> Submis
     return Submission(ranks, others)
 
 
-def _ranks_by_place(
-    path: Path, records: Sequence[tuple[str, Any]], source: DialogFile, marked: bool
-) -> Submission:
-    finder, others = DialogFinder(source.dialogs, source.keys), 0
-    hashes = text_hashes(source.answers if marked else ())
-    digests = functools.cache(lambda place: _digests(source.dialogs[place], hashes))
-    counts = functools.cache(lambda place: source.dialogs[place].option_counts)
-    ranks: dict[int, np.ndarray] = {}
-    with Problems(path) as problems:
-        for where, record in records:
-            with problems.at(where):
-                if not (found := finder.round_of(record)):
-                    others += 1
-                    continue
-                place, index = found
-                values, count = numbers(record, "ranks"), counts(place)[index]
-                if not count:
-                    raise UserError("its round has no options to rank.")
-                if marked and record.get(_DIGEST_KEY) != digests(place)[index]:
-                    raise UserError(
-                        "the ranks were made for another list of options. Give the dialogs that "
-                        "were evaluated, or evaluate again with --source_dir."
-                    )
-                if not np.array_equal(np.sort(values), np.arange(1, count + 1)):
-                    raise UserError(f"the ranks must hold each of 1 to {count} once.")
-                if place not in ranks:
-                    ranks[place] = np.zeros_like(source.dialogs[place].options)
-                if ranks[place][index].any():
-                    raise UserError(f"{source.keys[place]}, round {index + 1} is ranked twice.")
-                ranks[place][index, :count] = values
-    return Submission(ranks, others)
+class _Ranks:
+    """Checks a file's records one by one, and gathers their ranks."""
+
+    def __init__(self, source: DialogFile) -> None:
+        self.by_place: dict[int, np.ndarray] = {}
+        self.marked = True  # Every record so far has had a digest of its options.
+        hashes = functools.cache(lambda: text_hashes(source.answers))
+        self._digests = functools.cache(lambda place: _digests(source.dialogs[place], hashes()))
+        self._counts = functools.cache(lambda place: source.dialogs[place].option_counts)
+        self._source = source
+
+    def add(self, record: dict[str, Any], place: int, index: int) -> None:
+        values, count = numbers(record, "ranks"), self._counts(place)[index]
+        if not count:
+            raise UserError("its round has no options to rank.")
+        self.marked &= _DIGEST_KEY in record
+        if _DIGEST_KEY in record and record[_DIGEST_KEY] != self._digests(place)[index]:
+            raise UserError(
+                "the ranks were made for another list of options. Give the dialogs that were "
+                "evaluated, or evaluate again with --source_dir."
+            )
+        if not np.array_equal(np.sort(values), np.arange(1, count + 1)):
+            raise UserError(f"the ranks must hold each of 1 to {count} once.")
+        if place not in self.by_place:
+            self.by_place[place] = np.zeros_like(self._source.dialogs[place].options)
+        if self.by_place[place][index].any():
+            raise UserError(f"{self._source.keys[place]}, round {index + 1} is ranked twice.")
+        self.by_place[place][index, :count] = values
 
 
 def coverage(source: DialogFile, scored: int, passed_over: int) -> dict[str, int]:

@@ -56,8 +56,8 @@ class Visdial(Task):
         "task": "The model answers questions about an image. In each round of a dialog it gets a "
         "question and the history, which is any caption and the earlier questions and answers. It "
         "then ranks a list of possible answers, of which one is the true answer.",
-        "result": "The model ranks the true answer first in {r@1:.0%} of the rounds, and among the "
-        "first five in {r@5:.0%}.",
+        "result": "The model ranks the true answer first in {r@1:.1%} of the rounds, and among the "
+        "first five in {r@5:.1%}.",
         "metric": "mean reciprocal rank (MRR)",
         "short_metric": "MRR",
         "unit": "dialogs",
