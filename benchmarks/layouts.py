@@ -1,4 +1,4 @@
-"""Times `prepare` on the same random features in each layout, at two sizes. It takes 5 GB."""
+"""Times `prepare` on the same random features in each layout, at two sizes. It takes 6 GB."""
 
 import argparse
 import base64

@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from hast_jax.core.files import read_json, require_file, write_json
 
 # A file could change again within one tick of its clock, so a fresh one is not remembered.
 _SETTLED_NANOSECONDS = 2 * 10**9
+_FILES_AHEAD = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +57,10 @@ def content_digest(path: Path, data_dir: Path, stored_in: Sequence[Path]) -> str
     """Returns a file's SHA-256, or a digest of the several files that `path` stands for."""
 
     def sha256_of_all(path: Path) -> str:
-        files = progress(stored_in, f"hashing {path.name}", unit="file")
-        return short_digest([path.name, *([own.name, file_digest(own)] for own in files)])
+        with ThreadPoolExecutor() as pool:
+            hashing = pool.map(file_digest, stored_in, buffersize=_FILES_AHEAD)
+            digests = list(progress(hashing, f"hashing {path.name}", len(stored_in), unit="file"))
+        return short_digest([path.name, [own.name for own in stored_in], digests])
 
     return remembered(
         file_digest if stored_in == [path] else sha256_of_all, path, data_dir, stored_in

@@ -146,7 +146,7 @@ def test_init_from_takes_the_weights_and_the_vocabulary(cli, finished_run, sourc
         "max_steps=1",
     )
     workdir = tmp_path / "run"
-    assert "does not fit" in cli.error(
+    assert "Its weights need --config.model.eca_heads=3," in cli.error(
         *training(workdir, source_copy, *frozen, "model.eca_heads=2")
     )
     assert not workdir.exists()

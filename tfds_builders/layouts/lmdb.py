@@ -29,8 +29,7 @@ class LmdbFile(IndexedFile):
 
     @classmethod
     def entries(cls, path: Path) -> Iterator[Entry]:
-        with _opened(path) as database:
-            keys = [key for key in database.cursor().iternext(values=False) if key != b"keys"]
+        keys = [key for key in _keys(path) if key != b"keys"]
         for key, row in zip(keys, _rows(path, keys), strict=True):
             with error_context(f"{path}: image {(name := key.decode(errors='replace'))}"):
                 yield Entry(name, row.regions, row.width(), key.hex())
@@ -46,6 +45,17 @@ class LmdbFile(IndexedFile):
 
 def is_lmdb(path: Path) -> bool:
     return (path / _DATA).is_file() or (path.is_file() and path.suffix in (".lmdb", ".mdb"))
+
+
+def _keys(path: Path) -> Iterator[bytes]:
+    start = b""
+    while True:
+        with _opened(path) as database:
+            if not (cursor := database.cursor()).set_range(start):
+                return
+            block = list(itertools.islice(cursor.iternext(values=False), _IMAGES_AT_ONCE))
+        yield from block
+        start = block[-1] + b"\0"
 
 
 def _rows(path: Path, keys: list[bytes]) -> Iterator[EncodedImage]:

@@ -53,7 +53,11 @@ def is_other_table(path: Path) -> bool:
 
 
 def _fields(line: bytes) -> list[bytes]:
-    return [own.strip(b' "') for own in line.split(b"\t")]
+    """On lines this long, `find` is many times faster than `split`."""
+    tabs = [-1]
+    while (tab := line.find(b"\t", tabs[-1] + 1)) >= 0:
+        tabs.append(tab)
+    return [line[a + 1 : b].strip(b' "') for a, b in itertools.pairwise([*tabs, len(line)])]
 
 
 def _row(fields: list[bytes]) -> EncodedImage:
