@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -72,12 +71,12 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         figures, drawn = _measure(subject, arguments)
     figures, trained = {**subject.labels, **figures}, subject.trained
     logs = ({trained.path: read_log(trained.path)} if trained else {}) | overlaid
-    shared = os.path.commonpath([own.parent for own in logs]) if len(logs) > 1 else ""
+    names = [own.name for own in logs]
     about = {
         "name": trained.path.name if trained else arguments.model,
         "settings": trained and trained.record.settings,
         "published": not trained or bool(trained.model.frozen),
-        "runs": [str(own).removeprefix(shared).lstrip("/") for own in logs],
+        "runs": names if len(set(names)) == len(names) else list(map(str, logs)),
         "phases": curves.phases_in(list(logs.values())),
         "curves": curves.learning_curves(list(logs.values())),
         "failures": arguments.failures,
@@ -91,10 +90,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def _overlaid(workdirs: list[str]) -> dict[epath.Path, curves.Log]:
     if len(workdirs) >= curves.MOST_RUNS:
         raise UserError(f"--overlay takes at most {curves.MOST_RUNS - 1} runs.")
-    logs = {(path := RunFolder(own).path): read_log(path) for own in workdirs}
+    paths = [RunFolder(own).path for own in workdirs]
+    logs: dict[epath.Path, curves.Log] = {path: read_log(path) for path in paths}
     for path in (path for path, log in logs.items() if not log):
         raise UserError(f"--overlay {path} has no metrics.jsonl to draw. Name a run folder.")
-    return {**logs}
+    return logs
 
 
 def _of_run(arguments: argparse.Namespace, request: Request, photos: Photos) -> _Subject:

@@ -57,14 +57,12 @@ def cannot_write(path: Any, error: OSError) -> UserError:
 def read_json(path: Any, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """Reads a JSON file, which may be gzipped or the only one inside a zip."""
     require_file(path)
-    readable = ZIP, GZIP, UTF_16
     try:
         return json.loads(_json_bytes(path), object_hook=object_hook)
     except (ValueError, RecursionError) as error:
-        refuse_other_kinds(path, "a JSON file", *readable)
+        refuse_other_kinds(path, "a JSON file", ZIP, GZIP, UTF_16)
         raise UserError(f"{path} {_json_fault(error)}.") from error
     except (EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
-        refuse_other_kinds(path, "a JSON file", *readable)
         raise cut_off(path, error) from error
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hast_jax.core.console import say
-from hast_jax.core.files import local_path, require_file
+from hast_jax.core.files import local_path
 from hast_jax.core.image_names import Names
 from hast_jax.data import selection, sources
 from hast_jax.data.catalogue import Origins, SplitOrigin, data_folder, names_features
@@ -22,7 +22,7 @@ from hast_jax.tfds_builders.feature_files import FeatureFile, held_images
 from hast_jax.tfds_builders.image_features import ImageFeatures
 from hast_jax.tfds_builders.layouts.finding import digests_of, feature_paths
 from hast_jax.tfds_builders.origins import Origin
-from hast_jax.tfds_builders.source_folder import DialogFiles, dialog_files, version_of
+from hast_jax.tfds_builders.source_folder import dialog_files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,25 +99,13 @@ def _find_dialogs(
     earlier: SplitOrigin | None,
     own: SplitOrigin | None,
 ) -> tuple[SplitOrigin, DialogBuilder]:
-    data_dir, (named, dense, shared) = data_folder(settings), named_for(settings, name)
-    if earlier and earlier.named and not named:
-        (named, *its_dense), shared = earlier.dialogs.paths, earlier.split_by_photo
-        dense = dense or next(iter(its_dense), None)
+    data_dir, named = data_folder(settings), named_for(settings, name, earlier)
     try:
-        if named:
-            for path in (paths := [named, *filter(None, [dense])]):
-                require_file(path)
-            stated = settings.source_version
-            files = DialogFiles(version_of(named) if stated == "auto" else stated, paths, shared)
-        else:
-            files = dialog_files(folder, version, name, dense)
-    except MissingFileError:
-        names = {path.name for path in filter(None, [named, dense])}
-        fits = (
-            earlier
-            and earlier.version == version
-            and names <= {p.name for p in earlier.dialogs.paths}
+        files = named.find(settings.source_version) or dialog_files(
+            folder, version, name, named.dense
         )
+    except MissingFileError:
+        fits = earlier and earlier.version == version and named.are_among(earlier.dialogs.paths)
         if not (earlier and fits and (dialogs := prepared_dialogs(settings, earlier))):
             raise
         found = earlier
@@ -126,8 +114,16 @@ def _find_dialogs(
         if own and own.dialogs.digests == origin.digests:
             dialogs = prepared_dialogs(settings, dataclasses.replace(own, dialogs=origin))
         dialogs = dialogs or settings.builder(origin=origin, data_dir=data_dir)
-        how = str(dialogs.version), files.split_by_photo, bool(named)
-        found = SplitOrigin(str(folder), files.version, origin, None, "", *how)
+        found = SplitOrigin(
+            source_dir=str(folder),
+            version=files.version,
+            dialogs=origin,
+            features=None,
+            features_place="",
+            dialogs_version=str(dialogs.version),
+            split_by_photo=files.split_by_photo,
+            named=bool(named.dialogs),
+        )
     dialogs.prepare()
     if found.version == "own" and dialogs.version != dialogs.VERSION:
         say(f"The options of {name} are those that release 0.1.0 built; see the changelog.")

@@ -1,13 +1,16 @@
 """The paths in the data settings, and the files of dialogs that they name outright."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hast_jax.core.files import local_path
+from hast_jax.core.files import local_path, require_file
+from hast_jax.data.catalogue import SplitOrigin
 from hast_jax.data.settings import FILE_KEYS, DataSettings
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.layouts.finding import feature_paths
+from hast_jax.tfds_builders.source_folder import DialogFiles, version_of
 
 
 def with_absolute_paths(settings: DataSettings) -> DataSettings:
@@ -50,9 +53,34 @@ def moved_to(settings: DataSettings, source_dir: str) -> DataSettings:
     return dataclasses.replace(settings, **found)
 
 
-def named_for(settings: DataSettings, split: str) -> tuple[Path | None, Path | None, bool]:
-    """Returns the split's dialogs and dense labels, and whether train and val share that file."""
-    own, dense = (getattr(settings, f"{split}_{kind}", "") for kind in ("dialogs", "dense"))
+class NamedFiles(NamedTuple):
+    dialogs: Path | None
+    dense: Path | None
+    split_by_photo: bool
+
+    @property
+    def paths(self) -> list[Path]:
+        return [own for own in (self.dialogs, self.dense) if own]
+
+    def find(self, version: str) -> DialogFiles | None:
+        """Returns nothing if no file of dialogs is named, so that the folder is to be searched."""
+        if not self.dialogs:
+            return None
+        for path in self.paths:
+            require_file(path)
+        version = version_of(self.dialogs) if version == "auto" else version
+        return DialogFiles(version, self.paths, self.split_by_photo)
+
+    def are_among(self, paths: Sequence[Path]) -> bool:
+        return {own.name for own in self.paths} <= {own.name for own in paths}
+
+
+def named_for(settings: DataSettings, split: str, earlier: SplitOrigin | None) -> NamedFiles:
+    """Returns the files that the settings name for the split, or that were named `earlier`."""
+    own, labels = (getattr(settings, f"{split}_{kind}", "") for kind in ("dialogs", "dense"))
     shared = settings.dialogs if split != "test" and not own else ""
-    dialogs, dense = (local_path(text) if text else None for text in (own or shared, dense))
-    return dialogs, dense, bool(shared)
+    dialogs, dense = (local_path(text) if text else None for text in (own or shared, labels))
+    if earlier and earlier.named and not dialogs:
+        dialogs, *its_dense = earlier.dialogs.paths
+        return NamedFiles(dialogs, dense or next(iter(its_dense), None), earlier.split_by_photo)
+    return NamedFiles(dialogs, dense, bool(shared))

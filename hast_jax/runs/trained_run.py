@@ -42,7 +42,7 @@ class DataChoice(NamedTuple):
         return bool(self.source_dir or self.features or self.version or self.dialogs or self.dense)
 
     def applied_to(self, data: DataSettings, split: str) -> DataSettings:
-        """Keeps the `source_dir` of `data` out, since a run's origins know better."""
+        """Returns `data` with these choices. Its own `source_dir` is dropped in any case."""
         if self.dense and split == "test":
             raise UserError("--dense is for train and val.")
         data = moved_to(data, self.source_dir) if self.source_dir else data
