@@ -253,7 +253,10 @@ def test_the_report_of_a_published_model_has_literal_figures(cli, blind, source_
     figures = result["metrics"]["mrr"], withheld["true"], withheld["changed"]
     assert figures == pytest.approx((mrr(True, 0), mrr(True, 1), mrr(False, 1)))
     text = Page(tmp_path / "r.html").text
-    assert "The published model, without photos" in text and data["dialogs"][0]["caption"] in text
+    assert (
+        "published model, which does not see the photos" in text
+        and data["dialogs"][0]["caption"] in text
+    )
     assert "Give either" in cli.error("report", *flags, "--workdir", tmp_path)
 
 

@@ -128,6 +128,7 @@ def test_own_results_are_replaced_and_no_stale_one_stays(cli, finished_run, samp
     metrics = cli.result("evaluate", "--workdir", finished_run, "--output", output)
     assert json.loads((output / "metrics.json").read_text()) == metrics
     assert {path.name for path in output.glob("[!.]*")} == {
+        "predictions.jsonl",
         "metrics.json",
         "ranks.json",
         "notes.txt",

@@ -242,7 +242,7 @@ def test_the_guesser_learns_its_games_and_reports(cli, model_dir, tmp_path):
     latest = "--workdir", tmp_path / "run", "--phase", "hast", "--checkpoint", "latest"
     assert cli.result("evaluate", *latest, "--split", "train")["error"] == 0
     cli.output("report", *latest, "--output", tmp_path / "report.html")
-    assert "object 1, category" in (tmp_path / "report.html").read_text()
+    assert "(object 100)" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

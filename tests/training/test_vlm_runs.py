@@ -186,7 +186,7 @@ def test_the_report_of_a_run_has_its_scores(cli, run, tmp_path):
     asked = "--workdir", run, "--output", tmp_path / "r.html", "--checkpoint", "latest"
     result = cli.result("report", *asked)
     assert (result["metrics"]["mrr"], result["metrics"]["dialogs"]) == (1, 14)
-    assert "tiny with LoRA" in Page(tmp_path / "r.html").text
+    assert "tiny, fine-tuned with LoRA" in Page(tmp_path / "r.html").text
 
 
 def test_a_run_resumes_to_the_same_weights(cli, album, model_dir, tmp_path):
