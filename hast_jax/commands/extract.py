@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             extend(output, job, photos, write)
         else:
             write(output, photos)
-        result = summary(output, {key: job[key] for key in ("backbone", "weights")})
+        result = summary(output, job)
     unsupported = [path for path in others if unsupported_reason(path)]
     result["unreadable"] += [{"file": str(p), "reason": unsupported_reason(p)} for p in unsupported]
     if names := [path.name for path in others if not unsupported_reason(path)]:

@@ -1,8 +1,8 @@
 """The command line's flags. Nothing here imports JAX."""
 
 import argparse
+import importlib
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 from hast_jax.commands.config_help import CONFIG_KEYS
@@ -22,6 +22,14 @@ class _OneValue(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since a bare checkout has none."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print("hast-jax", importlib.import_module("importlib.metadata").version("hast_jax"))
+        parser.exit()
+
+
 def _refuse_empty(arguments: argparse.Namespace) -> None:
     """An unset shell variable gives an empty value, which would pass for a default."""
     given = vars(arguments).pop("given", {})
@@ -39,7 +47,7 @@ def parse(argv: list[str], description: str | None) -> argparse.Namespace:
     if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         argv = ["train", *argv]
     parser = argparse.ArgumentParser(prog="hast-jax", description=description)
-    parser.add_argument("--version", action="version", version=f"hast-jax {version('hast_jax')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for define in (
         _train,

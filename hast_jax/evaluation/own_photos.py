@@ -15,8 +15,9 @@ def photos_of_split(
     photos: Mapping[int, PhotoFile], split: Split, name: str, open_split: Callable[[str], Split]
 ) -> dict[int, PhotoFile]:
     """Returns the photos by the ids that the split's dialogs have."""
-    if photos:
-        _require_own(photos, split, name, open_split)
+    if not photos:
+        return {}
+    _require_own(photos, split, name, open_split)
     found = matched(split.image_names, {key: photo.name for key, photo in photos.items()})
     return {image_id: photos[own] for image_id, own in found.items()}
 

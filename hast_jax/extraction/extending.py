@@ -39,7 +39,7 @@ class _Held(NamedTuple):
 
 def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos], None]) -> None:
     """`write` extracts some of the photos to a new file."""
-    unreadable = summary(output, {key: job[key] for key in ("backbone", "weights")})["unreadable"]
+    unreadable = summary(output, job)["unreadable"]
     with h5py.File(output, "r", locking=False) as file:
         attributes = dict(file.attrs)
         before = file["photo_names"].asstr()[()] if "photo_names" in file else []

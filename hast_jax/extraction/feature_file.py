@@ -87,10 +87,10 @@ def move_features(part: Path, assembly: Path, start: int) -> None:
 
 
 def summary(path: Path, job: Job) -> dict[str, Any]:
-    """Returns what a finished file holds, and refuses any file that is not this job's."""
+    """Returns what a finished file holds, and refuses one of another backbone or other weights."""
     try:
         with h5py.File(path, "r", locking=False) as file:
-            require_same(job, dict(file.attrs), path)
+            require_same({key: job[key] for key in ("backbone", "weights")}, dict(file.attrs), path)
             images, regions, width = file["features"].shape
             unreadable = json.loads(file["unreadable"][()])
     except (OSError, KeyError) as error:

@@ -164,6 +164,15 @@ def test_ranks_for_other_lists_are_refused(cli, tmp_path, options):
     assert "another list of options" in cli.error("score", "--dialogs", dialogs, "--ranks", ranks)
 
 
+@pytest.mark.parametrize("place", [0, -1])
+def test_ranks_with_digests_in_only_some_records_are_refused(cli, tmp_path, place):
+    dialogs = write_lines(tmp_path / "val.jsonl", as_text(dialog_file(range(20))))
+    records = json.loads((ranks := perfect_ranks(dialogs)).read_text())
+    del records[place]["options_digest"]
+    write_json(ranks, records)
+    assert "another list of options" in cli.error("score", "--dialogs", dialogs, "--ranks", ranks)
+
+
 @pytest.mark.parametrize("moved", [1, 5, 19])
 def test_ranks_for_lists_that_followed_the_files_order_are_refused(cli, tmp_path, moved):
     """Release 0.1.0 built, for any file, the lists that it has today if its ids ascend."""

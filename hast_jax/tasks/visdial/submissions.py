@@ -87,7 +87,7 @@ class _Ranks:
 
     def __init__(self, source: DialogFile) -> None:
         self.by_place: dict[int, np.ndarray] = {}
-        self.marked = True  # Every record so far has had a digest of its options.
+        self.marked: bool | None = None  # The first record tells whether the file has digests.
         hashes = functools.cache(lambda: text_hashes(source.answers))
         self._digests = functools.cache(lambda place: _digests(source.dialogs[place], hashes()))
         self._counts = functools.cache(lambda place: source.dialogs[place].option_counts)
@@ -97,8 +97,9 @@ class _Ranks:
         values, count = numbers(record, "ranks"), self._counts(place)[index]
         if not count:
             raise UserError("its round has no options to rank.")
-        self.marked &= _DIGEST_KEY in record
-        if _DIGEST_KEY in record and record[_DIGEST_KEY] != self._digests(place)[index]:
+        if self.marked is None:
+            self.marked = _DIGEST_KEY in record
+        if record.get(_DIGEST_KEY) != (self._digests(place)[index] if self.marked else None):
             raise UserError(
                 "the ranks were made for another list of options. Give the dialogs that were "
                 "evaluated, or evaluate again with --source_dir."
