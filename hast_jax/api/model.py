@@ -11,7 +11,7 @@ from hast_jax.api.answer_pool import AnswerPool
 from hast_jax.api.conversation import Conversation
 from hast_jax.api.pictures import Pictures
 from hast_jax.api.pretrained_model import TunedConversation
-from hast_jax.api.rounds import RoundRunner
+from hast_jax.api.rounds import REMEMBERED_TEXTS, RoundRunner
 from hast_jax.api.run_conversation import RunConversation
 from hast_jax.core.padding import pad_rows
 from hast_jax.errors import UserError
@@ -45,6 +45,8 @@ class Model:
         frozen = self.run.model.frozen
         self._tuned = frozen and frozen.with_merged(self.run.params)
         self._pictures = Pictures(self.run, DataChoice(**data), weights)
+        # Options and history come back turn after turn, and splitting them outlasts the network.
+        self._sentence = functools.lru_cache(REMEMBERED_TEXTS)(self._padded_ids)
 
     def conversation(
         self,
@@ -92,7 +94,10 @@ class Model:
         return record.tokenizer.split(text, pool)[: record.settings.data.length_of(pool)]
 
     def word_ids(self, texts: Iterable[str], pool: str) -> np.ndarray:
-        cap, tokenizer = self.run.record.settings.data.length_of(pool), self.run.record.tokenizer
-        sentences = (tokenizer.ids(self.words(text, pool)).tolist() for text in texts)
-        rows = [pad_rows(np.array(row or [tokenizer.unknown]), cap) for row in sentences]
-        return np.array(rows, np.int32).reshape(-1, cap)
+        rows = [self._sentence(text, pool) for text in texts]
+        return np.array(rows, np.int32).reshape(-1, self.run.record.settings.data.length_of(pool))
+
+    def _padded_ids(self, text: str, pool: str) -> np.ndarray:
+        record = self.run.record
+        ids = record.tokenizer.ids(self.words(text, pool)).tolist() or [record.tokenizer.unknown]
+        return pad_rows(np.array(ids, np.int32), record.settings.data.length_of(pool))

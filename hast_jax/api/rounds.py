@@ -18,12 +18,13 @@ from hast_jax.tasks.visdial.batching import pack_replies, visdial_dialogs
 
 ROUNDS_AT_FIRST = 32  # A longer conversation doubles this, and compiles again.
 ANSWERS_AT_ONCE = 128
+REMEMBERED_TEXTS = 2**16
 TOKENS_AT_FIRST = 256  # A transformer's trunk grows by this many, and then compiles again.
 
 
 class Round(NamedTuple):
     encoding: Encoding  # [1, 1, ...]
-    alone: Dialogs  # its question, for the re-ranker
+    alone: Dialogs | None  # its question, if there is a re-ranker to read it
 
 
 class RoundRunner:
@@ -34,6 +35,7 @@ class RoundRunner:
         trunk = layout.trunk and layout.trunk._replace(step=TOKENS_AT_FIRST)
         self.layout = dataclasses.replace(layout, packer=packer, trunk=trunk)
         self._classes: dict[Any, SizeClasses[list[Any]]] = {}
+        self._vectors: dict[bytes, np.ndarray] = {}
         self._compiled = functools.cache(self._compile)
 
     def encode(
@@ -46,25 +48,33 @@ class RoundRunner:
         """Encodes the last of the rounds `questions` [T, L], after `answers` [T - 1, L]."""
         rounds = max(ROUNDS_AT_FIRST, 1 << (len(questions) - 1).bit_length())
         words = caption[None], pad_rows(questions, rounds)[None], pad_rows(answers, rounds)[None]
+        alone: Dialogs | None
         if self.layout.trunk:  # Branches find the question in the encoding.
             dialogs = alone = visdial_dialogs(regions, *words, self.layout)
         else:
             dialogs = self._packed(_text_only, *words)._replace(regions=regions)
-            alone = self._packed(_text_only, words[0], questions[None, -1:], words[2][:, :1])
+            last = words[0], questions[None, -1:], words[2][:, :1]
+            alone = self._packed(_text_only, *last) if self._reranks else None
         return Round(self._run(_encode_round, dialogs, np.int32(len(questions) - 1)), alone)
 
     def first_scores(self, round_: Round, answers: np.ndarray) -> np.ndarray:
         """Returns stage one's scores of `answers` [N, L]. Equal answers get equal scores."""
         distinct, place = distinct_sentences(answers)
-        blocks = _in_blocks(distinct).reshape(-1, ANSWERS_AT_ONCE, distinct.shape[1])
-        if self._model.scorer.generative:
-            replies = (self._packed(pack_replies, block[None, None]) for block in blocks)
-            scores = [self._run("reply_scores", round_.encoding, own)[0, 0] for own in replies]
-            return np.concatenate(scores)[place]
-        vectors = [
-            self._run("encode_answers", self._packed(pack_answers, block)) for block in blocks
-        ]
-        return self.vector_scores(round_, np.concatenate(vectors))[place]
+        if not self._model.scorer.generative:
+            return self.vector_scores(round_, self._answer_vectors(distinct))[place]
+        replies = (self._packed(pack_replies, block[None, None]) for block in _blocks(distinct))
+        scores = [self._run("reply_scores", round_.encoding, own)[0, 0] for own in replies]
+        return np.concatenate(scores)[place]
+
+    def _answer_vectors(self, answers: np.ndarray) -> np.ndarray:
+        """An answer's vector does not depend on the dialog, so it is kept for later turns."""
+        if len(self._vectors) > REMEMBERED_TEXTS:
+            self._vectors = {}
+        known, keys = self._vectors, [words.tobytes() for words in answers]
+        for block in _blocks(answers[[key not in known for key in keys]]):
+            vectors = np.asarray(self._run("encode_answers", self._packed(pack_answers, block)))
+            known.update(zip(map(np.ndarray.tobytes, block), vectors[: len(block)], strict=True))
+        return np.array([known[key] for key in keys])
 
     def vector_scores(self, round_: Round, vectors: np.ndarray) -> np.ndarray:
         return vectors @ (
@@ -117,6 +127,10 @@ _text_only = functools.partial(visdial_dialogs, None)
 
 def _in_blocks(rows: np.ndarray, fill: Any = 0) -> np.ndarray:
     return pad_rows(rows, len(rows) + -len(rows) % ANSWERS_AT_ONCE, fill)
+
+
+def _blocks(answers: np.ndarray) -> np.ndarray:
+    return _in_blocks(answers).reshape(-1, ANSWERS_AT_ONCE, answers.shape[1])
 
 
 def _encode_round(model: Any, dialogs: Dialogs, index: jax.Array) -> Encoding:

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 
 import jax
@@ -10,7 +11,7 @@ from hast_jax.errors import UserError
 from hast_jax.evaluation.predictor import Predictor
 from tests.reference import encoders
 from tests.reference.layers import linear, softmax
-from tests.samples import WIDTH, regions_of, write_run
+from tests.samples import WIDTH, WORDS, regions_of, write_run
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +143,17 @@ def test_chat_answers_each_line_and_takes_corrections(cli, hacan, monkeypatch):
     ]
     assert "Unknown words: zebra" in cli.messages
     assert "There is no round 9" in cli.messages
+
+
+@pytest.mark.parametrize("config", ["hacan_hast", "synergistic_generative"])
+def test_an_answers_score_depends_neither_on_the_others_nor_on_earlier_turns(
+    sample, tmp_path, config
+):
+    """Answers are encoded 128 at a time, and their vectors are kept."""
+    write_run(tmp_path, sample, config, reranker=False)
+    answers = sorted(map(" ".join, itertools.product(WORDS[:7], repeat=3)))
+    talk, other = (hast_jax.load(tmp_path).conversation(image_id=31) for _ in range(2))
+    in_parts = [other.scores("is it big", answers[at : at + 49]) for at in range(0, 343, 49)]
+    talk.scores("is it red", answers[100:110])
+    expected = np.concatenate(in_parts)
+    np.testing.assert_allclose(talk.scores("is it big", answers), expected, atol=1e-4)

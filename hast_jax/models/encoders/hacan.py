@@ -17,7 +17,7 @@ from hast_jax.models.encoders.history_rows import (
 )
 from hast_jax.models.layers.attention import Memory
 from hast_jax.models.layers.co_attention import CoAttentionBlock, HistoryGate, Triplet
-from hast_jax.models.layers.recurrence import scan_turns
+from hast_jax.models.layers.recurrence import Turn, scan_turns, unless_padding
 from hast_jax.models.text.base import Reading, States
 
 Attended = tuple[Triplet[jax.Array], Triplet[jax.Array]]  # the last block's features and weights
@@ -75,7 +75,9 @@ class Hacan(DialogEncoder):
 
     def __call__(self, inputs: EncoderInputs, train: bool = False) -> Encoding:
         encoded, questions_read, _ = self._encode(inputs, train)
-        (features, weights), images = self._all_rounds(encoded), encoded.images[0]
+        # A conversation is padded to many rounds. Skipping them would slow a gradient.
+        skips = not (train or self.arithmetic.wide)
+        (features, weights), images = self._all_rounds(encoded, skips), encoded.images[0]
         question = questions_read.last()[-1]
         parts = features.history, question, images.values, images.mask, Attention(*weights)
         return Encoding(self._fuse(features, train), *parts)
@@ -132,7 +134,7 @@ class Hacan(DialogEncoder):
         summaries = self.copies[0].fca["question"](questions[0])
         return Encoded(images, histories, questions, summaries), questions_read, history_read
 
-    def _all_rounds(self, encoded: Encoded) -> Attended:
+    def _all_rounds(self, encoded: Encoded, skips_padding: bool = False) -> Attended:
         """Returns each round's features and weights [B, T, ...] under the true history."""
         summaries = encoded.question_summaries
         start = Awareness(*jnp.zeros((2, *summaries.shape[1:]), summaries.dtype))
@@ -145,7 +147,9 @@ class Hacan(DialogEncoder):
         def turn(shared: Any, awareness: Awareness, asked: Any) -> Any:
             return unbound.apply(shared[0], shared[1], awareness, asked, method="_true_round")
 
-        by_round = scan_turns(turn, self.arithmetic, (self.variables, shared), start, asked)
+        exists = encoded.histories[0].mask.any(axis=0)
+        chosen: Turn = unless_padding(turn, lambda own: ~exists[own[2]]) if skips_padding else turn
+        by_round = scan_turns(chosen, self.arithmetic, (self.variables, shared), start, asked)
         return jax.tree.map(lambda part: part.swapaxes(0, 1), by_round)
 
     def _true_round(

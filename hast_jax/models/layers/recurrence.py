@@ -21,6 +21,18 @@ def scan_turns(turn: Turn, arithmetic: Arithmetic, shared: Any, start: Any, item
     )
 
 
+def unless_padding(turn: Turn, is_padding: Callable[[Any], jax.Array]) -> Turn:
+    """Returns a turn that skips the items which are padding, and gives zeros for them."""
+
+    def skipping(shared: Any, carry: Any, item: Any) -> tuple[Any, Any]:
+        def skip() -> tuple[Any, Any]:
+            return carry, jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, shared, carry, item)[1])
+
+        return lax.cond(is_padding(item), skip, lambda: turn(shared, carry, item))
+
+    return skipping
+
+
 def _scan(turn: Turn, arithmetic: Arithmetic, shared: Any, start: Any, items: Any) -> Any:
     unroll = arithmetic.unrolled(_TURNS_AT_ONCE)
     return lax.scan(functools.partial(turn, shared), start, items, unroll=unroll)[1]
