@@ -196,14 +196,17 @@ class Split:
 
 
 def training_splits(
-    prepared: Mapping[str, PreparedSplit], tokenizer: Tokenizer, settings: DataSettings
+    prepared: Mapping[str, PreparedSplit],
+    tokenizer: Tokenizer,
+    settings: DataSettings,
+    whole_photos: bool = True,
 ) -> dict[str, Split]:
     """Returns a run's train and val. With `train_on_val`, they are two parts of the val file."""
     splits = {name: settings.open_split(split, tokenizer) for name, split in prepared.items()}
     if not settings.train_on_val:
         return splits
     whole, val = splits["val"], prepared["val"]
-    trains = _training_part(val, settings.train_on_val)[val.kept]
+    trains = _training_part(val, settings.train_on_val, whole_photos)[val.kept]
     return {"train": whole.subset(trains), "val": whole if trains.all() else whole.subset(~trains)}
 
 
@@ -219,12 +222,15 @@ def training_tokenizer(
     return Tokenizer.from_counts(counts, settings.min_word_count)
 
 
-def _training_part(split: PreparedSplit | FoundSplit, share: float) -> np.ndarray:
-    """Marks that share by fingerprint, so that it is the same for every seed and file order."""
+def _training_part(
+    split: PreparedSplit | FoundSplit, share: float, whole_photos: bool = True
+) -> np.ndarray:
+    """Marks that share by fingerprint, so that it is the same for every seed and file order.
+
+    With `whole_photos`, a marked dialog brings the other dialogs about its photo.
+    """
     place = split.dialogs.metadata["fingerprints"][split.kept].argsort().argsort()
     trains = split.kept.copy()
     trains[split.kept] = place < max(round(share * len(place)), 1)
-    if "keys" in split.dialogs.metadata:  # Then a photo may have several dialogs.
-        image_ids = split.dialogs.metadata["image_ids"]
-        return split.kept & np.isin(image_ids, image_ids[trains])
-    return trains
+    image_ids = split.dialogs.metadata["image_ids"]
+    return split.kept & np.isin(image_ids, image_ids[trains]) if whole_photos else trains

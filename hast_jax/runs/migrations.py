@@ -17,8 +17,8 @@ Documents = dict[str, Any]  # The content of each of a run's JSON files, by the 
 
 
 def _from_format_1(documents: Documents) -> None:
-    # A stopped run must go on with the batches that it would have had.
-    documents["run.json"]["trains_in_file_order"] = True
+    # A stopped run must go on with the batches that it would have had, and keep its part of val.
+    documents["run.json"] |= {"trains_in_file_order": True, "divides_val_by_photo": False}
 
 
 # A step may meet files that it has already changed, if a crash interrupted their rewriting.

@@ -94,6 +94,7 @@ class RunFolder:
                 generated=header["generated_data"],
                 seen=Seen(*(np.array(documents.get(name, []), np.uint64) for name in _SEEN)),
                 trains_in_file_order=header["trains_in_file_order"],
+                divides_val_by_photo=header.get("divides_val_by_photo", True),
                 region_details=tuple(header.get("region_details", ())),
             )
 
@@ -144,6 +145,7 @@ class RunFolder:
             "features": record.features._asdict(),
             "generated_data": record.generated,
             "trains_in_file_order": record.trains_in_file_order,
+            "divides_val_by_photo": record.divides_val_by_photo,
             "data": {name: dataclasses.asdict(origin) for name, origin in record.origins.items()},
         }
         published = getattr(record.tokenizer, "published", None)

@@ -40,6 +40,7 @@ class RunRecord:
     generated: bool
     seen: Seen  # It includes what the run's `init_from` has seen.
     trains_in_file_order: bool = False
+    divides_val_by_photo: bool = True  # This matters only with `data.train_on_val`.
     region_details: tuple[str, ...] = ()  # The model got these besides the regions' features.
 
     @property

@@ -140,7 +140,8 @@ class TrainedRun:
         if (record.origins["val"].version, prepared.origin.version) == ("1.0", "0.9"):
             raise UserError(f"{self.path} was trained on v1.0, which contains all of v0.9.")
         if part_of_val:
-            split = training_splits({"val": prepared}, record.tokenizer, data)[name]
+            by_photo = record.divides_val_by_photo
+            split = training_splits({"val": prepared}, record.tokenizer, data, by_photo)[name]
         else:
             split = data.open_split(prepared, record.tokenizer)
         record.require_details(split.region_details, f"the features of {name}")

@@ -56,7 +56,8 @@ def plan_run(
     if inherited and not earlier:
         require_same_model(inherited, settings, features)
     tokenizer = tokenizer or training_tokenizer(prepared, settings.data)
-    splits = _splits(prepared, tokenizer, settings.data, earlier)
+    by_photo = earlier is None or earlier.divides_val_by_photo
+    splits = _splits(prepared, tokenizer, settings.data, earlier, by_photo)
     if isinstance(tokenizer, ChatTokenizer):
         require_own_image_tokens(tokenizer.published, features)
     for name, limit in (("train", data.train_limit), ("val", data.val_limit)):
@@ -80,6 +81,7 @@ def plan_run(
         generated=any(split.generated for split in splits.values()),
         seen=Seen.union(seen),
         trains_in_file_order=in_file_order,
+        divides_val_by_photo=by_photo,
         region_details=(earlier or splits["train"]).region_details,
     )
     for name, split in splits.items():
@@ -92,12 +94,14 @@ def _splits(
     tokenizer: Tokenizer,
     data: DataSettings,
     earlier: RunRecord | None,
+    by_photo: bool,
 ) -> dict[str, Split]:
     """A model that trains without class names gets none in val either."""
-    splits = training_splits(prepared, tokenizer, data)
+    splits = training_splits(prepared, tokenizer, data, by_photo)
     known = (earlier or splits["train"]).region_details
     if CLASS_NAMES not in known and CLASS_NAMES in splits["val"].region_details:
-        return training_splits(prepared, tokenizer, dataclasses.replace(data, class_names=False))
+        unnamed = dataclasses.replace(data, class_names=False)
+        return training_splits(prepared, tokenizer, unnamed, by_photo)
     return splits
 
 

@@ -13,6 +13,7 @@ from hast_jax.errors import UserError
 from hast_jax.recipes.loading import load_settings
 from hast_jax.tfds_builders import origins
 from hast_jax.tfds_builders.layouts.h5 import H5File
+from tests.game_samples import game, write_lines
 from tests.samples import IMAGE_IDS, dialog_file, regions_of, write_features, write_json
 
 
@@ -172,3 +173,17 @@ def test_the_held_out_part_of_val_adds_no_word_to_the_vocabulary(prepare, source
     train = training_splits(prepared, tokenizer, settings)["train"]
     own = {word for word in tokenizer.words if word.startswith("word")}
     assert own == {f"word{train.dialog(index).image_id}" for index in range(3)}
+
+
+def test_games_about_one_image_stay_in_one_part_of_val(tmp_path):
+    write_lines(tmp_path / "guesswhat.valid.jsonl", list(map(game, range(20))))
+    flags = [f"--config.data.source_dir={tmp_path}", "--config.data.train_on_val=0.25"]
+    settings = load_settings("guesswhat_hacan_hast", flags).data
+    prepared = prepare_for_training(settings)
+    tokenizer = training_tokenizer(prepared, settings)
+    train, val = training_splits(prepared, tokenizer, settings).values()
+    assert len(train) + len(val) == 20
+    assert set(train.image_ids).isdisjoint(val.image_ids)
+    # A run of release 0.1.0 keeps the five games that it drew.
+    train, val = training_splits(prepared, tokenizer, settings, whole_photos=False).values()
+    assert (len(train), len(val)) == (5, 15)

@@ -91,7 +91,9 @@ def test_the_stopped_run_ends_as_it_would_have(cli, stored):
     assert_scores(cli.result(*expected["flags"], "--workdir", run), expected["resumed"])
     assert [line["loss"] for line in log_of(run)] == pytest.approx(expected["losses"], abs=1e-4)
     assert json.loads((run / "run.json").read_text())["format_version"] == migrations.FORMAT_VERSION
-    assert RunFolder(run).read().trains_in_file_order
+    record = RunFolder(run).read()
+    assert record.trains_in_file_order
+    assert not record.divides_val_by_photo
 
 
 def test_a_run_on_own_dialogs_keeps_its_lists_and_a_new_run_gets_new_ones(cli, stored, monkeypatch):
