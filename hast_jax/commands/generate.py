@@ -75,7 +75,9 @@ def _search(
     params = parallel.replicate(trained.params)
     for dialogs, batch in progress(loader.in_order(), "generating", loader.steps_per_epoch):
         parts = jax.device_get(jax.tree.leaves(search(params, batch)))
-        by_dialog = (part.reshape(devices * loader.share, -1, *part.shape[3:]) for part in parts)
+        by_dialog = (
+            part.reshape(devices * loader.share_of(dialogs), -1, *part.shape[3:]) for part in parts
+        )
         yield from zip(dialogs, zip(*by_dialog, strict=True), strict=False)
 
 

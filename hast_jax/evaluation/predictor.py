@@ -74,11 +74,7 @@ class Predictor(SplitScorer):
         @functools.cache
         def scorer(rerank: bool) -> Callable[..., Any]:
             def score(shared: tuple[Params, jax.Array | None], batch: Batch) -> Any:
-                stages: Any = model.apply({"params": shared[0]}, batch, shared[1], rerank)
-                # Withholding the history makes each round a row of the batch.
-                return [
-                    scores.reshape(self._loader.share, -1, split.candidates) for scores in stages
-                ]
+                return model.apply({"params": shared[0]}, batch, shared[1], rerank)
 
             return parallel.map_batches(score)
 
@@ -101,7 +97,9 @@ class Predictor(SplitScorer):
             stages = hosts.gather(score(batch))
             results = results or [np.full(shape, -np.inf, np.float32) for _ in stages]
             for result, scores in zip(results, stages, strict=True):
-                result[indices, : scores.shape[2]] = np.concatenate(scores)[: len(indices)]
+                # Withholding the history makes each round a row of the batch.
+                rows = scores.reshape(len(scores) * loader.share_of(indices), -1, split.candidates)
+                result[indices, : rows.shape[1]] = rows[: len(indices)]
             if np.isnan(stages).any():
                 raise FloatingPointError("the model's scores are not finite")
         return results

@@ -27,6 +27,14 @@ RESULT_FILES = (
 _all_ranks = jax.jit(all_ranks)
 
 
+def _ranks_of(scores: np.ndarray) -> np.ndarray:
+    """Rounds that are padding are left out of the work, since one long dialog makes many."""
+    ranks, asked = np.zeros(scores.shape, np.int32), ~np.isneginf(scores).all(axis=-1)
+    ranks[~asked] = 1 + np.arange(scores.shape[-1])
+    ranks[asked] = _all_ranks(scores[asked])
+    return ranks
+
+
 class Scorecard:
     def __init__(self, task: Task, split: Split, seen: Seen, subsets: Sequence[str] = ()) -> None:
         """Each of the `subsets` is `FILE` or `NAME=FILE`, and gets metrics of its own."""
@@ -47,9 +55,7 @@ class Scorecard:
     def fill(self, scores: Sequence[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """Returns the last stage's metrics, with stage one's inside, and each stage's ranks."""
         task, split, measure = self._task, self._split, self._task.metrics
-        ranks = [
-            task.in_listed_order(split, self._dialogs, np.array(_all_ranks(own))) for own in scores
-        ]
+        ranks = [task.in_listed_order(split, self._dialogs, _ranks_of(own)) for own in scores]
         metrics = measure(self._dialogs, ranks[-1]) | generated_label(split.generated)
         metrics |= task.left_out(split)
         if len(ranks) > 1:

@@ -4,6 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
+from hast_jax.data.loader import Loader
+from hast_jax.evaluation.predictor import Predictor
 from tests.command_line import contents, training
 from tests.samples import IMAGE_IDS, OPTIONS, dialog_file, write_features, write_h5, write_json
 
@@ -51,6 +53,10 @@ def test_a_test_split_gets_the_ranks_of_its_last_rounds(cli, run_copy, tmp_path)
     ("spoil", "message"),
     [
         (lambda records: records.pop(2), "no ranks for 1 rounds, first image 60, round 3"),
+        (lambda records: records[1].update(ranks=[1] * OPTIONS), "each of 1 to 13 once"),
+        (lambda records: records[1]["ranks"].append(1), "each of 1 to 13 once"),
+        (lambda records: records[1].update(ranks=[1.5] * OPTIONS), "each of 1 to 13 once"),
+        (lambda records: records[1].update(ranks="1 2"), "must be a list of numbers"),
         (lambda records: records.append(records[0]), "image 60, round 1 is ranked twice"),
         (lambda records: records[1].update(ranks=list(range(OPTIONS))), "each of 1 to 13 once"),
         (
@@ -109,3 +115,24 @@ def test_a_run_from_another_machine_prepares_its_data_here(cli, run_copy, source
     write_json(run_copy / "config.json", config)
     cli.result("evaluate", "--workdir", run_copy, "--source_dir", source_dir)
     assert not (tmp_path / "their home").exists()
+
+
+@pytest.mark.parametrize("withhold", ["", "history"])
+def test_a_very_long_dialog_is_scored_apart_and_changes_no_score(sample, withhold):
+    model, split = sample.model("hciae_hast"), sample.split
+    params, dialogs = sample.params(model), [split.dialog(index) for index in range(len(split))]
+    first = dialogs[4]
+    dialogs[4] = first._replace(
+        **{name: np.concatenate([getattr(first, name)] * 5) for name in split.BY_ROUND}
+    )
+    with_outlier = split.variants(range(len(split)), dialogs)
+    loader = Loader(with_outlier, 6, 2, model.layout(training=False))
+    shapes = {batch.targets.shape: indices.tolist() for indices, batch in loader.in_order()}
+    assert shapes.keys() == {(2, 1, 20), (2, 3, 4)}
+    assert shapes[2, 1, 20] == [4]
+
+    expected, scores = (
+        Predictor(model, own, 6, withhold).scores(params)[0] for own in (split, with_outlier)
+    )
+    np.testing.assert_allclose(scores[:, :4], expected, atol=1e-5)
+    assert np.isfinite(scores[:, 4:, 0]).sum(axis=1).tolist() == [0] * 4 + [16] + [0] * 6
