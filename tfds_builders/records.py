@@ -1,6 +1,8 @@
 """Checked access to the values of a JSON record."""
 
+import array
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,29 @@ _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
 def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
     """Returns the records of a JSON list, each with its place for messages."""
-    records = read_json(path)
+    records = read_json(path, object_hook=packing("ranks"))
     if not isinstance(records, list) or not records:
         raise UserError(f"{path} must be a list of records with {keys}.")
     return [(f"record {number}", record) for number, record in enumerate(records, start=1)]
+
+
+def packing(key: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Returns a JSON hook that turns `key` into an `array`, if it lists whole numbers from 0.
+
+    As Python ints, the options of VisDial's train file would take over 4 GB.
+    """
+
+    def pack(record: dict[str, Any]) -> dict[str, Any]:
+        if values := record.get(key):
+            try:
+                record[key] = array.array("I", values)
+            except TypeError, OverflowError:  # They may be saved as 7.0 or "7".
+                spelt = as_numbers(values)
+                if spelt is not None and np.all((spelt % 1 == 0) & (spelt >= 0) & (spelt < 2**32)):
+                    record[key] = array.array("I", map(int, spelt))
+        return record
+
+    return pack
 
 
 def field(record: Any, key: str) -> Any:
@@ -51,6 +72,8 @@ def written_field(record: Any, key: str) -> str:
 def whole_number(record: Any, key: str, low: int = 0, below: int = 2**63) -> int:
     """Returns an integer in range, also one saved as 7.0 or "7"."""
     value = field(record, key)
+    if type(value) is int and low <= value < below:
+        return value
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
         value = int(value)
     if type(value) not in (int, float) or not low <= value < below or value != int(value):

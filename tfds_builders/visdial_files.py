@@ -1,5 +1,6 @@
 """Reads and checks files of dialogs: VisDial's own, and those that users write."""
 
+import array
 import dataclasses
 import re
 from pathlib import Path
@@ -9,14 +10,14 @@ import numpy as np
 
 from hast_jax.core import limits
 from hast_jax.core.files import read_json, start_of
-from hast_jax.core.padding import NONE
+from hast_jax.core.padding import NONE, ragged_rows
 from hast_jax.core.problems import Problems
 from hast_jax.errors import UserError, error_context
 from hast_jax.tfds_builders import spreadsheets
 from hast_jax.tfds_builders.candidate_lists import candidate_lists
 from hast_jax.tfds_builders.dense_labels import with_relevances
 from hast_jax.tfds_builders.dialogs import Dialog, DialogFile, DialogKey
-from hast_jax.tfds_builders.records import as_numbers, field, text_field, typed_field, whole_number
+from hast_jax.tfds_builders.records import field, packing, text_field, typed_field, whole_number
 from hast_jax.tfds_builders.written_dialogs import WrittenFile
 
 
@@ -45,7 +46,7 @@ def is_official(path: Path) -> bool:
 
 
 def _read_official(path: Path) -> DialogFile:
-    content = read_json(path, object_hook=_compact_options)
+    content = read_json(path, object_hook=packing("answer_options"))
     with error_context(path):
         data = typed_field(content, "data", dict)
         questions, answers = _pool(data, "questions"), _pool(data, "answers")
@@ -89,14 +90,6 @@ def _with_options(source: DialogFile) -> DialogFile:
     return dataclasses.replace(source, dialogs=dialogs, built_lists=True)
 
 
-def _compact_options(record: dict[str, Any]) -> dict[str, Any]:
-    # As Python ints, the options of the train file would take over 4 GB.
-    options = as_numbers(record["answer_options"]) if "answer_options" in record else None
-    if options is not None and np.all((options % 1 == 0) & (np.abs(options) < 2**31)):
-        record["answer_options"] = options.astype(np.int32)
-    return record
-
-
 def _pool(data: dict[str, Any], key: str) -> list[str]:
     pool = typed_field(data, key, list)
     for index, text in enumerate(pool):
@@ -112,33 +105,43 @@ def _dialog(image_id: int, rounds: list[Any], question_count: int, answer_count:
     if not rounds:
         raise UserError("it has no rounds.")
     limits.require_at_most(len(rounds), limits.ROUNDS, "rounds")
-    questions, answers, targets = np.full((3, len(rounds)), NONE, np.int32)
-    option_lists = []
-    for index, turn in enumerate(rounds):
-        with error_context(f"round {index + 1}"):
-            questions[index] = whole_number(turn, "question", below=question_count)
+    said, option_lists = [], []
+    try:
+        for index, turn in enumerate(rounds):
+            question, answer = whole_number(turn, "question", below=question_count), NONE
             if index < len(rounds) - 1 or turn.get("answer") is not None:
-                answers[index] = whole_number(turn, "answer", below=answer_count)
+                answer = whole_number(turn, "answer", below=answer_count)
             option_lists.append(_options(turn, answer_count))
-            targets[index] = _target(turn, option_lists[-1], int(answers[index]))
-    options = np.full((len(rounds), max(map(len, option_lists))), NONE, np.int32)
-    for row, option_list in zip(options, option_lists, strict=True):
-        row[: len(option_list)] = option_list
+            said.append([question, answer])
+        # One check of all rounds is far quicker than a check of each.
+        if np.frombuffer(b"".join(option_lists), np.uint32).max(initial=0) >= max(answer_count, 1):
+            index = [max(own, default=0) >= answer_count for own in option_lists].index(True)
+            raise _bad_options(answer_count)
+        for index, turn in enumerate(rounds):
+            said[index].append(_target(turn, option_lists[index], said[index][1]))
+    except UserError as error:
+        raise UserError(f"round {index + 1}: {error}") from error
+    questions, answers, targets = np.array(said, np.int32).T.copy()
+    options = ragged_rows(option_lists, NONE)
     no_relevances = np.zeros((0, options.shape[1]), np.float32)
     return Dialog(image_id, questions, answers, options, targets, targets[:0], no_relevances)
 
 
-def _options(turn: dict[str, Any], answer_count: int) -> np.ndarray:
+def _options(turn: dict[str, Any], answer_count: int) -> array.array[int]:
     options = turn.get("answer_options")
     if options is None:
-        return np.zeros(0, np.int32)
-    if not isinstance(options, np.ndarray) or options.min() < 0 or options.max() >= answer_count:
-        raise UserError(f'"answer_options" must list whole numbers from 0 to {answer_count - 1}.')
+        return array.array("I")
+    if not isinstance(options, array.array):
+        raise _bad_options(answer_count)
     limits.require_at_most(len(options), limits.OPTIONS, "options")
     return options
 
 
-def _target(turn: dict[str, Any], options: np.ndarray, answer: int) -> int:
+def _bad_options(answer_count: int) -> UserError:
+    return UserError(f'"answer_options" must list whole numbers from 0 to {answer_count - 1}.')
+
+
+def _target(turn: dict[str, Any], options: array.array[int], answer: int) -> int:
     if turn.get("gt_index") is None:
         return NONE
     field(turn, "answer_options")
@@ -159,7 +162,7 @@ def _check_together(source: DialogFile, path: Path) -> None:
                         "Dialogs that are written out as text may share an image."
                     )
                 seen.add(key)
-                if labelled and NONE in dialog.targets:
+                if labelled and NONE in dialog.targets.tolist():
                     number = 1 + np.argmax(dialog.targets == NONE)
                     name = "gt_index" if dialog.option_counts[number - 1] else "answer_options"
                     raise UserError(f'round {number} has no "{name}", as other rounds do.')

@@ -1,11 +1,10 @@
 """Turns dialogs that are written out as text into the official records, which index pools."""
 
+import array
 import collections
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from hast_jax.core import limits
 from hast_jax.core.console import say
@@ -102,8 +101,8 @@ class WrittenFile:
         if turn.get("answer_options") is None and turn.get("gt_index") is None:
             return {"question": question, "answer": self._answer(written_field(turn, "answer"))}
         texts = _option_texts(turn)
-        options, target = np.array(list(map(self._answer, texts)), np.int32), _target(turn, texts)
-        answer = None if target is None else int(options[target])
+        options, target = array.array("I", map(self._answer, texts)), _target(turn, texts)
+        answer = None if target is None else options[target]
         return {
             "question": question,
             "answer": answer,

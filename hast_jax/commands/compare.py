@@ -5,7 +5,7 @@ from typing import Any
 
 from hast_jax.core.files import local_path
 from hast_jax.errors import UserError
-from hast_jax.evaluation.comparison import compare
+from hast_jax.evaluation.comparison import compare_metrics
 from hast_jax.tasks.result_files import read_runs
 
 
@@ -15,6 +15,5 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     path, paths = local_path(arguments.dialogs), [local_path(n) for s in arguments.ranks for n in s]
     runs, notes = read_runs(path, arguments.dense and local_path(arguments.dense), paths)
     a, b = runs[: len(arguments.ranks[0])], runs[len(arguments.ranks[0]) :]
-    result = {name: compare([run[name] for run in a], [run[name] for run in b]) for name in a[0]}
     dialogs = len(next(iter(a[0].values())).counts)
-    return {**result, "dialogs": dialogs, **notes}
+    return {**compare_metrics(a, b), "dialogs": dialogs, **notes}

@@ -1,6 +1,7 @@
 """What fills the rows of an array that hold nothing."""
 
-from collections.abc import Iterable
+from array import array as PackedList
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +26,13 @@ def stacked(arrays: Iterable[np.ndarray], shape: tuple[int, ...], fill: float = 
     for row, array in zip(rows, arrays, strict=False):
         row[tuple(map(slice, array.shape))] = array
     return rows
+
+
+def ragged_rows(rows: Sequence[PackedList[int]], fill: int) -> np.ndarray:
+    """Returns `rows` of 32-bit numbers as one table, in which `fill` ends the shorter ones."""
+    width, filler = max(map(len, rows)), np.int32(fill).tobytes()
+    table = bytearray().join([row.tobytes() + filler * (width - len(row)) for row in rows])
+    return np.frombuffer(table, np.int32).reshape(len(rows), width)
 
 
 def distinct_sentences(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,5 @@
 """Gathers all that is wrong with a file, so that one round of mending is enough."""
 
-import contextlib
-from collections.abc import Iterator
-
 from hast_jax.errors import UserError
 
 _LISTED_KINDS, _LISTED_PLACES = 20, 10
@@ -30,15 +27,11 @@ class Problems:
         self._places.setdefault(problem, []).append(place)
         self.count += 1
 
-    @contextlib.contextmanager
-    def at(self, place: str) -> Iterator[None]:
-        """Notes an error that is raised inside, and goes on after the block."""
+    def at(self, place: str) -> _Noting:
+        """Notes an error that is raised in the `with` block, and goes on after the block."""
         if self.count >= _MOST:
             raise UserError("there are too many problems to list.")
-        try:
-            yield
-        except UserError as error:
-            self.add(place, str(error))
+        return _Noting(self, place)
 
     def _listing(self) -> str:
         lines = [f"{_some(places)}: {problem}" for problem, places in self._places.items()]
@@ -47,6 +40,20 @@ class Problems:
         if (unlisted := len(lines) - _LISTED_KINDS) > 0:
             lines[_LISTED_KINDS:] = [f"There are {unlisted:,} more kinds."]
         return "\n  ".join([f"{self._path} has {self.count:,} problems:", *lines])
+
+
+class _Noting:
+    # A file has up to a million records, for which a generator would be too slow.
+    def __init__(self, problems: Problems, place: str) -> None:
+        self._problems, self._place = problems, place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if noted := isinstance(error, UserError):
+            self._problems.add(self._place, str(error))
+        return noted
 
 
 def _some(places: list[str]) -> str:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hast_jax.core.tallies import Tally
-from hast_jax.evaluation.comparison import compare
+from hast_jax.evaluation.comparison import compare, compare_metrics
 from tests.game_samples import TRAIN, write_lines
 from tests.samples import dialog_file, write_json
 
@@ -52,3 +52,16 @@ def test_intervals_cover_the_truth_95_times_in_100():
         low, high = compare([Tally(a, rounds)], [Tally(b, rounds)], resamples=1000)["interval"]
         covered += low <= 0.01 <= high
     assert 0.93 <= covered / trials <= 0.97, covered
+
+
+def test_each_metric_gets_the_interval_of_a_literal_bootstrap():
+    rng = np.random.default_rng(1)
+    counts = {"all": rng.integers(1, 11, 40), "twin": np.ones(40), "some": np.arange(40) % 2}
+    a, b = ({name: Tally(rng.random(40) * n, n) for name, n in counts.items()} for _ in "ab")
+    results = compare_metrics([a], [b], resamples=300)
+    for name, rounds in counts.items():
+        dialogs, draws, means = np.flatnonzero(rounds), np.random.default_rng(0), []
+        for _ in range(300):
+            drawn = dialogs[draws.integers(len(dialogs), size=len(dialogs))]
+            means.append(sum(b[name].sums[drawn] - a[name].sums[drawn]) / sum(rounds[drawn]))
+        assert results[name]["interval"] == pytest.approx(np.percentile(means, [2.5, 97.5]))

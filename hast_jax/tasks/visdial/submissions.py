@@ -3,6 +3,7 @@
 A user's own lists of options can change, so there each record also has a digest of its list.
 """
 
+import array
 import functools
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from hast_jax.core.console import say
 from hast_jax.core.file_kinds import ARRAY, kind_of
 from hast_jax.core.files import require_file
-from hast_jax.core.padding import NONE
+from hast_jax.core.padding import NONE, ragged_rows
 from hast_jax.core.tallies import Runs, generated_label
 from hast_jax.errors import UserError
 from hast_jax.tasks.visdial.metrics import dialog_tallies
@@ -63,17 +64,16 @@ def read_submission(path: Path, source: DialogFile, source_path: Path) -> Submis
     others = DialogFinder(source.dialogs, source.keys).visit_rounds(
         path, source_path, collected.add
     )
-    ranks, marked = collected.by_place, collected.marked
+    rows, marked = collected.by_place, collected.marked
     missing = [
         f"{source.keys[place]}, round {index + 1}"
-        for place, dialog in enumerate(source.dialogs)
-        if place in ranks or not source.labelled
-        for index in np.flatnonzero(dialog.option_counts)
-        if place not in ranks or not ranks[place][index].any()
+        for place in (sorted(rows) if source.labelled else range(len(source.dialogs)))
+        for index, count in enumerate(collected.counts(place))
+        if count and not (place in rows and rows[place][index])
     ]
     if missing:
         raise UserError(f"{path} has no ranks for {len(missing)} rounds, first {missing[0]}.")
-    ranks = dict(sorted(ranks.items()))
+    ranks = {place: ragged_rows(rows[place], 0) for place in sorted(rows)}
     if source.built_lists and not marked:
         dialogs = [source.dialogs[place] for place in ranks]
         _require_evident_fit(path, dialogs, np.concatenate(list(ranks.values())))
@@ -86,16 +86,19 @@ class _Ranks:
     """Checks a file's records one by one, and gathers their ranks."""
 
     def __init__(self, source: DialogFile) -> None:
-        self.by_place: dict[int, np.ndarray] = {}
+        self.by_place: dict[int, list[array.array[int]]] = {}
         self.marked: bool | None = None  # The first record tells whether the file has digests.
         hashes = functools.cache(lambda: text_hashes(source.answers))
         self._digests = functools.cache(lambda place: _digests(source.dialogs[place], hashes()))
-        self._counts = functools.cache(lambda place: source.dialogs[place].option_counts)
+        self.counts = functools.cache(lambda place: source.dialogs[place].option_counts.tolist())
         self._source = source
 
     def add(self, record: dict[str, Any], place: int, index: int) -> None:
-        values, count = numbers(record, "ranks"), self._counts(place)[index]
-        if not count:
+        values: Any = record.get("ranks")
+        if not isinstance(values, array.array):  # Then some of them are not whole numbers.
+            values = numbers(record, "ranks")
+        counts = self.counts(place)
+        if not (count := counts[index]):
             raise UserError("its round has no options to rank.")
         if self.marked is None:
             self.marked = _DIGEST_KEY in record
@@ -104,13 +107,18 @@ class _Ranks:
                 "the ranks were made for another list of options. Give the dialogs that were "
                 "evaluated, or evaluate again with --source_dir."
             )
-        if not np.array_equal(np.sort(values), np.arange(1, count + 1)):
+        if len(values) != count or _places(count).difference(values):
             raise UserError(f"the ranks must hold each of 1 to {count} once.")
         if place not in self.by_place:
-            self.by_place[place] = np.zeros_like(self._source.dialogs[place].options)
-        if self.by_place[place][index].any():
+            self.by_place[place] = [array.array("I")] * len(counts)
+        if self.by_place[place][index]:
             raise UserError(f"{self._source.keys[place]}, round {index + 1} is ranked twice.")
-        self.by_place[place][index, :count] = values
+        self.by_place[place][index] = values
+
+
+@functools.cache
+def _places(count: int) -> frozenset[int]:
+    return frozenset(range(1, count + 1))
 
 
 def coverage(source: DialogFile, scored: int, passed_over: int) -> dict[str, int]:
