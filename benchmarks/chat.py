@@ -10,7 +10,10 @@ import tempfile
 import time
 
 import hast_jax
+from hast_jax.api.model import Model
 from hast_jax.core import runtime
+from hast_jax.core.padding import NONE
+from hast_jax.data.split import Split
 from hast_jax.recipes.assembly import build_model
 from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.run_folder import RunFolder
@@ -29,7 +32,8 @@ def measure(config: str, flags: list[str], run: RunFolder) -> dict[str, float]:
     stages: list[dict[str, float]] = [{}] * (1 + record.settings.model.reranker)
     run.checkpoints("joint").save_params("best", 1, params, val=stages)
 
-    talk, seconds = hast_jax.load(run.path).conversation(features=val.image(0)), []
+    loaded = hast_jax.load(run.path)
+    talk, seconds = loaded.conversation(features=val.image(0)), []
     for index in range(1 + TURNS):
         dialog, start = val.dialog(index), time.perf_counter()
         talk.ask(val.question_texts[dialog.questions[0]])
@@ -40,7 +44,24 @@ def measure(config: str, flags: list[str], run: RunFolder) -> dict[str, float]:
         "first_s": first,
         "median_ms": 1000 * statistics.median(later),
         "slowest_ms": 1000 * max(later),
+        "new_options_ms": scoring_ms(loaded, val),
+        "seen_options_ms": scoring_ms(loaded, val),
     }
+
+
+def scoring_ms(model: Model, val: Split) -> float:
+    """Returns the median time of `talk.scores` on each round's options, in three val dialogs."""
+    seconds = []
+    for index in range(3):
+        talk, dialog = model.conversation(features=val.image(index)), val.dialog(index)
+        for question, answer, options in zip(
+            dialog.questions, dialog.answers, dialog.options, strict=True
+        ):
+            asked, start = val.question_texts[question], time.perf_counter()
+            talk.scores(asked, [val.answer_texts[own] for own in options if own != NONE])
+            seconds.append(time.perf_counter() - start)
+            talk.history.append((asked, val.answer_texts[answer]))
+    return 1000 * statistics.median(seconds)
 
 
 def main() -> None:

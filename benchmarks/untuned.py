@@ -3,12 +3,13 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.commands import data_flags, logged_rates, timed
 from benchmarks.inputs import REGIONS, WIDTH
-from benchmarks.untuned_files import write_variant
+from benchmarks.untuned_files import write_outliers, write_variant
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path
 
@@ -50,16 +51,20 @@ def training(sample: Path, case: Case, folder: Path) -> dict[str, Any]:
     return results
 
 
-def scoring(sample: Path, dialogs: int, folder: Path) -> dict[str, Any]:
-    """Seconds for each command that reads a split, with `:small` HACAN after one step."""
+def barely_trained(sample: Path, dialogs: int, folder: Path) -> tuple[object, ...]:
+    """Returns the flags of a `:small` HACAN after one step, and of that many val dialogs."""
     few, many = folder / "few", folder / "many"
     write_variant(sample, few, {"train": 1000, "val": 4}, (REGIONS, 8))
     write_variant(sample, many, {"val": dialogs}, (REGIONS, 8))
     short = "--config.max_steps=1", "--config.hast.epochs=0", "--config.supervised.epochs=1"
     flags = *data_flags(source_dir=few, data_dir=folder), *short
     timed("--config=hacan_hast:small", "--workdir", folder / "run", *flags)
+    return "--workdir", folder / "run", "--source_dir", many
 
-    run = "--workdir", folder / "run", "--source_dir", many
+
+def scoring(sample: Path, dialogs: int, folder: Path) -> dict[str, Any]:
+    """Seconds for each command that reads a split."""
+    run, many = barely_trained(sample, dialogs, folder), folder / "many"
     labels, ranks = ("--dialogs", many / "visdial_1.0_val.json"), ("--ranks", folder / "ranks.json")
     prepare = "prepare", "--config=hacan_hast", "--split=val"
     commands = [
@@ -72,16 +77,29 @@ def scoring(sample: Path, dialogs: int, folder: Path) -> dict[str, Any]:
     return {str(command[0]): timed(*command)["seconds"] for command in commands}
 
 
+def outliers(sample: Path, dialogs: int, folder: Path) -> dict[str, Any]:
+    """Seconds and peak memory of `evaluate` with one odd dialog, once its steps are compiled."""
+    run, results = barely_trained(sample, dialogs, folder), {}
+    for name, path in write_outliers(folder / "many" / "visdial_1.0_val.json", folder).items():
+        for _ in range(2):
+            results[name] = timed("evaluate", *run, "--dialogs", path)
+    return results
+
+
 def main() -> None:
+    parts: dict[str, tuple[Callable[[Path, Any, Path], dict[str, Any]], Any]] = {
+        **{name: (training, case) for name, case in CASES.items()},
+        **{f"{dialogs} dialogs": (scoring, dialogs) for dialogs in (200, MANY_DIALOGS)},
+        "outliers": (outliers, 500),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source_dir", required=True, type=local_path, help="VisDial's dialogs")
-    sample, results = parser.parse_args().source_dir, {}
-    for name, case in CASES.items():
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="by default, all")
+    arguments, results = parser.parse_args(), {}
+    for name in arguments.only:
+        measure, case = parts[name]
         with tempfile.TemporaryDirectory() as folder:
-            results[name] = training(sample, case, Path(folder))
-    for dialogs in (200, MANY_DIALOGS):
-        with tempfile.TemporaryDirectory() as folder:
-            results[f"{dialogs:,} dialogs"] = scoring(sample, dialogs, Path(folder))
+            results[name] = measure(arguments.source_dir, case, Path(folder))
     print(json.dumps(results, indent=2))
 
 

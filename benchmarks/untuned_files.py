@@ -6,9 +6,28 @@ from pathlib import Path
 
 import numpy as np
 
+from hast_jax.core import limits
 from hast_jax.core.files import read_json, write_json
 from hast_jax.data.synthetic.random_dialogs import write_features
 from hast_jax.tfds_builders.source_folder import dialog_files
+
+
+def write_outliers(val: Path, folder: Path) -> dict[str, Path]:
+    """Writes the dialogs of `val` with two rounds each, as they are and with one outlier."""
+    data = read_json(val)["data"]
+    rounds = [turn for dialog in data["dialogs"] for turn in dialog["dialog"]]
+    first, *others = [dialog | {"dialog": dialog["dialog"][:2]} for dialog in data["dialogs"]]
+    options = [*rounds[0]["answer_options"], *range(limits.OPTIONS)][: limits.OPTIONS]
+    first_rounds = {
+        "no outlier": first["dialog"],
+        "many options": [rounds[0] | {"answer_options": options}, rounds[1]],
+        "many rounds": rounds[: limits.ROUNDS],
+    }
+    paths = {name: folder / f"{name}.json" for name in first_rounds}
+    for name, own in first_rounds.items():
+        dialogs = [first | {"dialog": own}, *others]
+        write_json(paths[name], {"data": data | {"dialogs": dialogs}}, indent=None)
+    return paths
 
 
 def write_variant(
