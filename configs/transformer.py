@@ -3,7 +3,7 @@
     python -m hast_jax.main --config configs/transformer.py[:small] --workdir RUN \
         --config.data.source_dir=DIR
 
-The full-size recipe has not been run. `docs/transformers.md` has the scores of `:small`.
+The full-size recipe has not been run. `docs/results.md` has the scores of `:small`.
 """
 
 from ml_collections import ConfigDict

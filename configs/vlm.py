@@ -4,7 +4,7 @@
     python -m hast_jax.main --config configs/vlm.py[:small] --workdir RUN \
         --config.data.source_dir=DIR --config.data.features=TOKENS.h5
 
-The full-size recipe has not been run. `docs/published_models.md` has the scores of `:small`.
+The full-size recipe has not been run. `docs/results.md` has the scores of `:small`.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""The example of HAST in docs/api.md, as it stands there."""
+"""The example of HAST in docs/hast.md, as it stands there."""
 
 import re
 import textwrap
@@ -19,7 +19,7 @@ def last_example(page):
 
 
 def test_the_manuals_encoder_gets_the_loss_of_algorithm_1():
-    names = last_example("api.md")
+    names = last_example("hast.md")
     encoder, rng = names["Encoder"](), np.random.default_rng(0)
     questions, options = rng.integers(1, 999, (4, 2)), rng.integers(1, 999, (4, 9, 2))
     targets = rng.integers(9, size=4)

@@ -185,7 +185,8 @@ def test_nothing_in_a_run_folder_is_executed(cli, finished_run, tmp_path, monkey
 def test_the_manuals_encoder_and_optimiser_learn_from_the_current_folder(
     cli, source_dir, tmp_path, monkeypatch
 ):
-    manual = (Path(__file__).parents[2] / "docs" / "own_parts.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "tutorial.md").read_text() + (docs / "own_parts.md").read_text()
     encoder, _, optimizer = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "last_round.py").write_text(encoder)
     (tmp_path / "descent.py").write_text(optimizer)
