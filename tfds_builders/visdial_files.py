@@ -114,8 +114,8 @@ def _dialog(image_id: int, rounds: list[Any], question_count: int, answer_count:
             option_lists.append(_options(turn, answer_count))
             said.append([question, answer])
         # One check of all rounds is far quicker than a check of each.
-        if np.frombuffer(b"".join(option_lists), np.uint32).max(initial=0) >= max(answer_count, 1):
-            index = [max(own, default=0) >= answer_count for own in option_lists].index(True)
+        if (np.frombuffer(b"".join(option_lists), np.uint32) >= answer_count).any():
+            index = [max(own, default=NONE) >= answer_count for own in option_lists].index(True)
             raise _bad_options(answer_count)
         for index, turn in enumerate(rounds):
             said[index].append(_target(turn, option_lists[index], said[index][1]))

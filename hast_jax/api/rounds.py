@@ -73,7 +73,9 @@ class RoundRunner:
         known, keys = self._vectors, [words.tobytes() for words in answers]
         for block in _blocks(answers[[key not in known for key in keys]]):
             vectors = np.asarray(self._run("encode_answers", self._packed(pack_answers, block)))
-            known.update(zip(map(np.ndarray.tobytes, block), vectors[: len(block)], strict=True))
+            # The result has spare rows, and a view of one row would keep them all in memory.
+            for words, vector in zip(block, vectors, strict=False):
+                known[words.tobytes()] = vector.copy()
         return np.array([known[key] for key in keys])
 
     def vector_scores(self, round_: Round, vectors: np.ndarray) -> np.ndarray:

@@ -81,6 +81,9 @@ class Split:
     def key(self, index: int) -> DialogKey:
         return self._dialogs.key(int(self._records[index]))
 
+    def keys(self) -> list[DialogKey]:
+        return list(map(self.key, range(len(self))))
+
     @functools.cached_property
     def answer_shares(self) -> np.ndarray:
         """Returns how often the split says each answer of its pool."""
@@ -227,10 +230,14 @@ def _training_part(
 ) -> np.ndarray:
     """Marks that share by fingerprint, so that it is the same for every seed and file order.
 
-    With `whole_photos`, a marked dialog brings the other dialogs about its photo.
+    With `whole_photos`, the dialogs about one photo are all marked, or none of them is.
     """
-    place = split.dialogs.metadata["fingerprints"][split.kept].argsort().argsort()
-    trains = split.kept.copy()
-    trains[split.kept] = place < max(round(share * len(place)), 1)
-    image_ids = split.dialogs.metadata["image_ids"]
-    return split.kept & np.isin(image_ids, image_ids[trains]) if whole_photos else trains
+    metadata, trains = split.dialogs.metadata, split.kept.copy()
+    place = metadata["fingerprints"][split.kept].argsort().argsort()
+    if whole_photos:
+        _, photo = np.unique_inverse(metadata["image_ids"][split.kept])
+        first_place = np.full(len(place), len(place))
+        np.minimum.at(first_place, photo, place)
+        place = first_place[photo]
+    trains[split.kept] = place <= np.sort(place)[max(round(share * len(place)), 1) - 1]
+    return trains

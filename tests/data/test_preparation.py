@@ -182,7 +182,7 @@ def test_games_about_one_image_stay_in_one_part_of_val(tmp_path):
     prepared = prepare_for_training(settings)
     tokenizer = training_tokenizer(prepared, settings)
     train, val = training_splits(prepared, tokenizer, settings).values()
-    assert len(train) + len(val) == 20
+    assert (len(train), len(val)) == (6, 14)  # Each image has two games.
     assert set(train.image_ids).isdisjoint(val.image_ids)
     # A run of release 0.1.0 keeps the five games that it drew.
     train, val = training_splits(prepared, tokenizer, settings, whole_photos=False).values()

@@ -120,15 +120,13 @@ class Visdial(Task):
     ) -> dict[str, Any]:
         hashes = split.answer_hashes if split.own_lists else None
         named = zip(("ranks.json", "stage_one_ranks.json"), stages[::-1], strict=False)
-        keys = list(map(split.key, range(len(split))))
+        keys = split.keys()
         return {name: submission_records(dialogs, keys, ranks, hashes) for name, ranks in named}
 
     def subsets(
         self, split: Split, dialogs: Sequence[Dialog], files: Sequence[str]
     ) -> dict[str, dict[int, Dialog]]:
-        return (
-            read_subsets(files, dialogs, list(map(split.key, range(len(split))))) if files else {}
-        )
+        return read_subsets(files, dialogs, split.keys()) if files else {}
 
     def shown_round(self, split: Split, dialog: Dialog, t: int) -> tuple[int, list[str]]:
         return t, [split.answer_texts[own] for own in dialog.options[t, : dialog.option_counts[t]]]
