@@ -14,7 +14,7 @@ from hast_jax.runs.run_folder import RunFolder
 from hast_jax.tasks.visdial.submissions import dialog_runs
 
 CHOOSING, REPORTING = 0, 1
-_HALVES = "first half", "second half"
+_HALVES = "val's first half", "val's second half"
 
 type Arms = Mapping[str, Sequence[str]]  # It gives each label's trials, one for each seed.
 
@@ -107,7 +107,7 @@ def history_rows(workdir: Path, half: int, arms: Arms) -> Iterator[Row]:
 def _design_rows(workdir: Path) -> Iterator[Row]:
     groups = [[f"rerank_{design}"] for design in RERANK_DESIGNS]
     header, *lines = scores(workdir, groups, FINAL, ["mrr", "stage_one.mrr"])
-    yield "Design", *header, f"Gain, {_HALVES[CHOOSING]}"
+    yield "Design", *header, f"Gain over stage one, {_HALVES[CHOOSING]}"
     for design, (name,), line in zip(RERANK_DESIGNS, groups, lines, strict=True):
         yield design, *line, stage_two_gain(workdir / name, CHOOSING)
 
@@ -116,7 +116,8 @@ def _two_stage_rows(workdir: Path) -> Iterator[Row]:
     both, alone = ([[pair[side]] for pair in TWO_STAGES.values()] for side in range(2))
     header, *lines = scores(workdir, both, FINAL, ["mrr", "stage_one.mrr"])
     _, *others = scores(workdir, alone, FINAL, ["mrr"])
-    yield "Recipe", *header, f"Gain, {_HALVES[REPORTING]}", "Stage one trained alone"
+    gain = f"Gain over stage one, {_HALVES[REPORTING]}"
+    yield "Recipe", *header, gain, "Stage one trained alone"
     for recipe, (name,), line, other in zip(TWO_STAGES, both, lines, others, strict=True):
         yield recipe, *line, stage_two_gain(workdir / name, REPORTING), *other
 

@@ -93,7 +93,9 @@ TRIALS = {
     "hacan_short": _short("hacan_hast"),
     "synergistic_paper": _after("primary", "synergistic", _PAPER),
     "pool_10": _after("primary", "synergistic", _PAPER, "joint.epochs=1", "model.rerank_pool=10"),
-    "generative_paper": _after("generative_primary", "synergistic_generative", _PAPER),
+    "generative_paper": _after(
+        "generative_primary", "synergistic_generative", _PAPER, "model.rerank_top=10"
+    ),
     "hacan_synergistic_paper": _after("hacan_short", "hacan_synergistic", _PAPER),
     **{
         f"rerank_{own}": _final(

@@ -16,6 +16,4 @@ def get_config(variant: str = "") -> ConfigDict:
     config = synergistic.get_config()
     config.model.update(decoder="generative", rerank_top=30)
     joint = {"epochs": 1, "learning_rate": 2e-3}
-    return with_variants(
-        config, variant, model={"rerank_top": 10}, supervised={"epochs": 3}, joint=joint
-    )
+    return with_variants(config, variant, supervised={"epochs": 3}, joint=joint)
