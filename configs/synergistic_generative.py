@@ -16,4 +16,5 @@ def get_config(variant: str = "") -> ConfigDict:
     config = synergistic.get_config()
     config.model.update(decoder="generative", rerank_top=30)
     joint = {"epochs": 1, "learning_rate": 2e-3}
-    return with_variants(config, variant, supervised={"epochs": 3}, joint=joint)
+    small = {"rerank_train_top": 10}  # Training on all 30 takes over twice as long.
+    return with_variants(config, variant, model=small, supervised={"epochs": 3}, joint=joint)

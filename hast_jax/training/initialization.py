@@ -31,6 +31,7 @@ _ADJUSTABLE = (
     "marks_own_answers",
     "rerank_top",
     "rerank_pool",
+    "rerank_train_top",
     "sentence_layout",
     "step_shape",
     "precision",

@@ -190,3 +190,14 @@ def test_the_loss_is_the_sum_of_both_stages(sample, config, dense, hast):
         "loss": (1 + advantage) * first + second,
     }
     chex.assert_trees_all_close({name: losses[name] for name in expected}, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("trained", "options", "places"), [(0, [1, 3, 4, 0], [1, 2]), (2, [1, 3], [1, -1])]
+)
+def test_training_may_take_fewer_options_than_evaluation(sample, trained, options, places):
+    reranker = sample.model("synergistic", rerank_design="top", rerank_train_top=trained).reranker
+    scores = jnp.array([[2.0, 5, 1, 4, 3]] * 2)
+    chosen, true = reranker.training_set(KEYS.sampling, scores, jnp.array([3, 4]))
+    assert (chosen.tolist(), true.tolist()) == ([options] * 2, places)
+    assert reranker.best_options(scores).tolist() == [[1, 3, 4, 0]] * 2

@@ -27,6 +27,7 @@ class Reranker(MfbPart):
     rerank_design: str = one_of("paper", "top", "residual", "repeats")
     rerank_top: int = at_least(2, default=10)
     rerank_pool: int = at_least(1, default=30)
+    rerank_train_top: int = at_least(0, default=0)
 
     @property
     def draws_options(self) -> bool:
@@ -88,7 +89,7 @@ class Reranker(MfbPart):
         if self.draws_options:
             chosen = training_set(key, scores, targets, self.rerank_top, self.rerank_pool)
             return chosen, jnp.zeros_like(targets)
-        chosen = self.best_options(scores)
+        chosen = self.best_options(scores)[..., : self.rerank_train_top or None]
         is_true = chosen == targets[..., None]
         return chosen, jnp.where(is_true.any(axis=-1), is_true.argmax(axis=-1), NONE)
 
