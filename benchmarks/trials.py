@@ -124,7 +124,7 @@ TRIALS = {
         for arm, own in (("true", _TRUE_HISTORY), ("own", ()))
     },
     "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
-    "transformer": Trial("transformer", evaluations=()),
+    "transformer": Trial("transformer", ("supervised.epochs=1", _QUICK_VAL), evaluations=()),
     **{
         f"transformer_{arm}": _final(
             "transformer", "transformer", *_TRANSFORMER_PHASE, *own, own=True
