@@ -133,6 +133,5 @@ def test_only_the_marked_tables_are_rewritten():
     assert with_tables(page, {"a": "| new |\n"}) == page.replace("| old |\n|---|", "| new |")
     assert list(with_starts(["pool_10"])) == ["primary", "pool_10"]
     assert {name for table in TABLES.values() for name in table.trials} <= TRIALS.keys()
-    # A table of our own designs joins the page once its trials have been run.
     marked = set(re.findall(r"<!-- table: (\w+) -->\n\n\|", PAGE.read_text()))
-    assert paper_tables.tables().keys() <= marked <= TABLES.keys()
+    assert marked == TABLES.keys()
