@@ -45,7 +45,7 @@ class Model:
         frozen = self.run.model.frozen
         self._tuned = frozen and frozen.with_merged(self.run.params)
         self._pictures = Pictures(self.run, DataChoice(**data), weights)
-        # Options and history come back turn after turn, and splitting them outlasts the network.
+        # Options and history come back turn after turn, so each text is split only once.
         self._sentence = functools.lru_cache(REMEMBERED_TEXTS)(self._padded_ids)
 
     def conversation(
