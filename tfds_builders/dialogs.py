@@ -12,7 +12,7 @@ from hast_jax.core.padding import NONE
 from hast_jax.core.problems import Problems
 from hast_jax.errors import UserError
 from hast_jax.tfds_builders.feature_files import split_named
-from hast_jax.tfds_builders.records import field, records_of, whole_number, written_field
+from hast_jax.tfds_builders.records import Hook, field, records_of, whole_number, written_field
 
 
 class Dialog(NamedTuple):
@@ -114,13 +114,17 @@ class DialogFinder:
         return whole_number(record, "round_id", low=1, below=rounds + 1) - 1
 
     def visit_rounds(
-        self, path: Path, dialogs_path: Path, visit: Callable[[dict[str, Any], int, int], None]
+        self,
+        path: Path,
+        dialogs_path: Path,
+        visit: Callable[[dict[str, Any], int, int], None],
+        hook: Hook | None = None,
     ) -> int:
         """Calls `visit` with each record of that file, its dialog's place and its round from 0.
 
         Returns how many records were passed over, since they are about other dialogs.
         """
-        records, others = records_of(path, '"image_id" and "round_id"'), 0
+        records, others = records_of(path, '"image_id" and "round_id"', hook), 0
         with Problems(path) as problems:
             for where, record in records:
                 with problems.at(where):

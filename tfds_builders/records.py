@@ -12,18 +12,20 @@ from hast_jax.core import limits
 from hast_jax.core.files import read_json
 from hast_jax.errors import UserError
 
+type Hook = Callable[[dict[str, Any]], dict[str, Any]]  # It gets each JSON object as it is read.
+
 _KIND_NAMES: dict[type, str] = {list: "a list", dict: "an object", str: "text"}
 
 
-def records_of(path: Path, keys: str) -> list[tuple[str, Any]]:
+def records_of(path: Path, keys: str, hook: Hook | None = None) -> list[tuple[str, Any]]:
     """Returns the records of a JSON list, each with its place for messages."""
-    records = read_json(path, object_hook=packing("ranks"))
+    records = read_json(path, object_hook=hook)
     if not isinstance(records, list) or not records:
         raise UserError(f"{path} must be a list of records with {keys}.")
     return [(f"record {number}", record) for number, record in enumerate(records, start=1)]
 
 
-def packing(key: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+def packing(key: str) -> Hook:
     """Returns a JSON hook that turns `key` into an `array`, if it lists whole numbers from 0.
 
     As Python ints, the options of VisDial's train file would take over 4 GB.

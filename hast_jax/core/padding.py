@@ -30,6 +30,7 @@ def stacked(arrays: Iterable[np.ndarray], shape: tuple[int, ...], fill: float = 
 
 def ragged_rows(rows: Sequence[PackedList[int]], fill: int) -> np.ndarray:
     """Returns `rows` of 32-bit numbers as one table, in which `fill` ends the shorter ones."""
+    # This runs for each dialog of a file, where `stacked` takes three times as long.
     width, filler = max(map(len, rows)), np.int32(fill).tobytes()
     table = bytearray().join([row.tobytes() + filler * (width - len(row)) for row in rows])
     return np.frombuffer(table, np.int32).reshape(len(rows), width)

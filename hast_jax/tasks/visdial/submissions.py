@@ -21,7 +21,7 @@ from hast_jax.errors import UserError
 from hast_jax.tasks.visdial.metrics import dialog_tallies
 from hast_jax.text.words import text_hashes
 from hast_jax.tfds_builders.dialogs import Dialog, DialogFile, DialogFinder, DialogKey
-from hast_jax.tfds_builders.records import numbers
+from hast_jax.tfds_builders.records import numbers, packing
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
 _DIGEST_KEY = "options_digest"
@@ -62,7 +62,7 @@ def read_submission(path: Path, source: DialogFile, source_path: Path) -> Submis
         )
     collected = _Ranks(source)
     others = DialogFinder(source.dialogs, source.keys).visit_rounds(
-        path, source_path, collected.add
+        path, source_path, collected.add, packing("ranks")
     )
     rows, marked = collected.by_place, collected.marked
     missing = [
