@@ -79,7 +79,8 @@ def test_mfb_eq_1():
 
 class MfbWithKeys(MfbAttention):
     def __call__(self, items, mask, *guidances):
-        return super().__call__(Memory(items, self.key(items), mask), *guidances)
+        memory = Memory(items, self.key(items), mask)
+        return memory.pooled(self.weights(memory, *guidances))
 
 
 def test_mfb_attention_eq_2_4():

@@ -127,6 +127,36 @@ def test_continuing_from_a_state_equals_reading_the_joined_sentence(way):
     assert_same_values_and_gradients(continued, joined, params, (lengths > 0) | (not planned))
 
 
+@pytest.mark.parametrize("lanes_first", [True, False])
+def test_lanes_that_share_a_state_equal_the_joined_sentences(lanes_first, monkeypatch):
+    # These limits make several trees, and skip the rows that are not in use.
+    monkeypatch.setattr("hast_jax.models.text.lstm.extending.PREFIXES_TO_A_TREE", 50)
+    monkeypatch.setattr("hast_jax.models.layers.arithmetic.WORTH_A_LOOP", 0)
+    starts = np.random.default_rng(3).integers(1, 5, (9, 2), np.int32)
+    endings = random_tokens(9 * 6).reshape(9, 6, LENGTH)
+    endings[2:6] = 0  # So many states without a prefix must not overfill their group.
+    endings[7, 3] = endings[7, 0]
+    tree, encoder = build_tree(starts, 4), LstmReader(Arithmetic(), SIZE, 2)
+    params = random_params(encoder, tree, EMBEDDINGS)
+
+    def continued(params, embeddings):
+        bound = encoder.bind({"params": params})
+        states = bound(tree, embeddings).last()
+        if lanes_first:
+            ends = bound.extend(states, jnp.array(endings.swapaxes(0, 1)), embeddings)
+            return jnp.array(ends).swapaxes(2, 3)
+        states = jax.tree.map(lambda state: state[:, None], states)
+        return jnp.array(bound.extend(states, jnp.array(endings), embeddings))
+
+    def joined(params, embeddings):
+        tokens = np.concatenate([starts.repeat(6, axis=0), endings.reshape(-1, LENGTH)], axis=1)
+        last = (tokens != 0).sum(1) - 1
+        states = padded_lstm(params, embeddings, tokens)[:, :, np.arange(len(tokens)), last]
+        return states.reshape(2, 2, 9, 6, SIZE)
+
+    assert_same_values_and_gradients(continued, joined, params, np.ones((9, 6)))
+
+
 def test_a_tables_gradient_is_right_with_dropout_between_layers():
     table, encoder = build_table(random_tokens(6)), LstmReader(Arithmetic(), SIZE, 3, dropout=0.4)
     params = jax.tree.map(np.float64, random_params(encoder, table, EMBEDDINGS))

@@ -73,8 +73,9 @@ class Reranker(MfbPart):
             for part in (pairs, encoding.history[:, :, None])
         ]
         keys, mask = self.attention.key(encoding.regions), encoding.region_mask[:, None, None]
-        image = self.attention(Memory(encoding.regions, keys, mask), *guidances)
-        scores = exact_matmul(self.fusion(image, *guidances), self.score)
+        weights = self.attention.weights(Memory(encoding.regions, keys, mask), *guidances)
+        fused = self.fusion.with_attended(weights, encoding.regions, *guidances)
+        scores = exact_matmul(fused, self.score)
         if self._residual:
             scores += first
         if self.reads_words:

@@ -11,6 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from hast_jax.core.padding import Array
+from hast_jax.models.layers.loops import chunks_of, map_rows
+
+# A CPU multiplies a tall matrix up to twice as fast in chunks that stay in its caches.
+_TOO_TALL, _ROWS_AT_ONCE = 8192, 256
+WORTH_A_LOOP = 2**28  # Fewer multiplications do not repay compiling one.
 
 # An accelerator rounds the operands of every product that does not ask for full precision.
 exact_einsum = functools.partial(jnp.einsum, precision="highest")
@@ -52,6 +57,24 @@ class Arithmetic:
 
     def matmul(self, rows: jax.Array, kernel: jax.Array) -> jax.Array:
         """Multiplies `rows` [..., I] by the weights `kernel` [I, J]."""
+        if rows.ndim == 2 and len(rows) > _TOO_TALL:
+            return self.project(rows, kernel, jnp.zeros(()), jnp.ones(len(rows), bool))
+        return self._product(rows, kernel)
+
+    def project(
+        self, rows: jax.Array, kernel: jax.Array, bias: jax.Array, in_use: jax.Array
+    ) -> jax.Array:
+        """Returns `rows @ kernel + bias`. Of the rows [N, I], it may skip those not `in_use`."""
+
+        def of_chunk(weights: tuple[jax.Array, jax.Array], chunk: jax.Array) -> jax.Array:
+            return self._product(chunk, weights[0]) + weights[1]
+
+        if self.wide or len(rows) * kernel.size < WORTH_A_LOOP:
+            return of_chunk((kernel, bias), rows)
+        chunks = chunks_of(in_use, min(len(rows), _ROWS_AT_ONCE))
+        return map_rows(of_chunk, (kernel, bias), rows, *chunks)
+
+    def _product(self, rows: jax.Array, kernel: jax.Array) -> jax.Array:
         if not self.bfloat16:
             return exact_matmul(rows, kernel)
         flat = _rounded(rows.reshape(-1, rows.shape[-1]), kernel)
@@ -64,7 +87,7 @@ class Arithmetic:
     def dot_with_vector(self, rows: jax.Array, vector: jax.Array) -> jax.Array:
         """Multiplies `rows` [..., I] by `vector` [I] exactly. In wide steps, vectors broadcast."""
         # An accelerator fuses a sum with what computes the rows, where a product would store them.
-        return jnp.sum(rows * vector, axis=-1) if self.wide else exact_matmul(rows, vector)
+        return jnp.sum(rows * vector, axis=-1) if self.wide else _dot(rows, vector)
 
     def unrolled(self, turns: int) -> int:
         """Returns a scan's `unroll`. Unrolled turns share kernels, but take longer to compile."""
@@ -74,6 +97,16 @@ class Arithmetic:
 def take_rows(rows: jax.Array, index: Array) -> jax.Array:
     """Returns `rows[index]` without bounds checks."""
     return jnp.asarray(rows).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.custom_jvp
+def _dot(rows: jax.Array, vector: jax.Array) -> jax.Array:
+    """On a CPU the value is faster as a sum, and the gradient as a product."""
+    # Without the barrier, XLA would store each operand of `rows` at full size.
+    return jnp.sum(lax.optimization_barrier(rows * vector), axis=-1)
+
+
+_dot.defjvp(lambda values, changes: (_dot(*values), jax.jvp(exact_matmul, values, changes)[1]))
 
 
 @jax.custom_vjp

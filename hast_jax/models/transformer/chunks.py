@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+
+from hast_jax.models.layers.loops import sum_of_turns
 
 _search = functools.partial(jnp.searchsorted, side="right", method="scan_unrolled")
 
@@ -49,22 +50,13 @@ def sum_over_chunks[Shared](
         lengths: [B, M] the lengths of each row's texts, which may be 0 and are at most `width`.
         width, at_once: W and G.
     """
-    leaves, structure = jax.tree.flatten(shared)
-    floats = [leaf if _is_float(leaf) else None for leaf in leaves]
-    others = [None if _is_float(leaf) else leaf for leaf in leaves]
 
-    def term(floats: list[Any], fixed: Any, turn: jax.Array) -> jax.Array:
-        others, plan = fixed
-        merged = [other if own is None else own for own, other in zip(floats, others, strict=True)]
-        chunks = _chunks(plan, turn, lengths.shape[1], width, at_once)
-        return function(jax.tree.unflatten(structure, merged), chunks)
+    def term(shared_and_plan: tuple[Shared, _Plan], turn: jax.Array) -> jax.Array:
+        shared, plan = shared_and_plan
+        return function(shared, _chunks(plan, turn, lengths.shape[1], width, at_once))
 
     plan = _plan(lengths, width)
-    return _sum(term, floats, (others, plan), -(-plan.chunk_count // at_once))
-
-
-def _is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating)
+    return sum_of_turns(term, (shared, plan), -(-plan.chunk_count // at_once))
 
 
 class _Plan(NamedTuple):
@@ -95,31 +87,3 @@ def _chunks(plan: _Plan, turn: jax.Array, in_row: int, width: int, at_once: int)
     texts = jnp.minimum(_search(plan.starts[1:], places), last)
     offsets = jnp.where(real, places - plan.starts[texts], 0)
     return Chunks(turn, jnp.minimum(cuts[:-1], last) // in_row, texts % in_row, offsets, real)
-
-
-def _loop(term: Callable[[jax.Array], Any], turns: jax.Array) -> Any:
-    term = jax.jit(term)  # It is then traced once, for the shapes and the loop alike.
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, turns))
-    return lax.fori_loop(0, turns, lambda i, sums: jax.tree.map(jnp.add, sums, term(i)), zeros)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _sum(term: Any, floats: Any, fixed: Any, turns: jax.Array) -> jax.Array:
-    return _loop(functools.partial(term, floats, fixed), turns)
-
-
-def _forward(term: Any, *arguments: Any) -> tuple[jax.Array, Any]:
-    return _sum(term, *arguments), arguments
-
-
-def _backward(term: Any, saved: Any, d_sum: jax.Array) -> Any:
-    """Autodiff cannot reverse a loop of unknown length, so each turn is computed again."""
-    floats, fixed, turns = saved
-
-    def gradient(turn: jax.Array) -> Any:
-        return jax.vjp(lambda own: term(own, fixed, turn), floats)[1](d_sum)[0]
-
-    return _loop(gradient, turns), None, None
-
-
-_sum.defvjp(_forward, _backward)

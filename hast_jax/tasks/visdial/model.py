@@ -44,12 +44,21 @@ class Ranker(Network):
             vectors = (
                 self.encode_answers(batch.answers) if answer_vectors is None else answer_vectors
             )
-            first = self.scorer.scores(encoding.context, vectors, batch.options)
+            first = self._option_scores(encoding.context, vectors, batch.options)
         else:
             first = self.reply_scores(encoding, batch.replies)
         if not (rerank and self.reranker):
             return [first]
         return [first, self.reranked(batch.dialogs, encoding, batch.option_words, first)]
+
+    @nn.nowrap
+    def _option_scores(self, context: jax.Array, vectors: jax.Array, options: Any) -> jax.Array:
+        if self.arithmetic.wide:
+            return self.scorer.scores(context, vectors, options)
+        # One dialog's candidates stay in a CPU's cache, where a batch's take half a gigabyte.
+        return jax.lax.map(
+            lambda own: self.scorer.scores(own[0], vectors, own[1]), (context, options)
+        )
 
     def reranked(
         self, dialogs: Dialogs, encoding: Encoding, option_words: Any, first: jax.Array

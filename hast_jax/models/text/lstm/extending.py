@@ -1,16 +1,21 @@
-"""Two ways for an LSTM to go on from given states [S, D] with `tokens` [S, L]."""
+"""Two ways for an LSTM to go on from given states [S, D] with words that the device chose."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from hast_jax.core.padding import PAD
-from hast_jax.models.layers.arithmetic import take_rows
+from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
+from hast_jax.models.layers.loops import map_rows
 from hast_jax.models.text.base import States
+from hast_jax.models.text.lstm.device_tree import plan_tree, prefix_counts
 from hast_jax.models.text.lstm.prefix_tree import chunk_width
+from hast_jax.models.text.lstm.tree_layers import Layer, read_tree
+
+PREFIXES_TO_A_TREE = 4096
+_FEWEST_PREFIXES = 2  # Sentences with fewer prefixes of their own leave part of a tree empty.
+_WIDEST_CHUNK = 64  # Each length of prefix wastes half a chunk.
 
 
 def extend_in_step(
@@ -19,7 +24,7 @@ def extend_in_step(
     tokens: jax.Array,
     embeddings: jax.Array,
 ) -> States:
-    """Reads all sentences to full length, and keeps the state after each one's last word."""
+    """Reads the sentences `tokens` [S, L] to full length, and keeps each one's last state."""
     lengths = (tokens != PAD).sum(-1, keepdims=True)
     is_last = jnp.arange(1, 1 + tokens.shape[1])[:, None, None] == lengths
 
@@ -29,33 +34,36 @@ def extend_in_step(
     return jax.tree.map(last, starts, read_all(take_rows(embeddings, tokens.T), starts))
 
 
-def extend_in_chunks(
-    read: Callable[[States, jax.Array], States],
+def extend_in_trees(
+    arithmetic: Arithmetic,
+    layers: Sequence[Layer],
     starts: States,
     tokens: jax.Array,
     embeddings: jax.Array,
 ) -> States:
-    """Reads sentences in chunks of like length, each only as far as its longest."""
-    order = jnp.argsort((tokens != PAD).sum(-1), descending=True)
-    width = chunk_width(len(order))
-    chunks = jnp.pad(order, (0, -len(order) % width), mode="edge").reshape(-1, width)
+    """Reads each distinct prefix once, of the lanes `tokens` [S, K, L] that follow each state.
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def read_word(states: States, word: tuple[jax.Array, jax.Array]) -> tuple[States, None]:
-        inputs, present = word
+    The states go in groups whose prefixes fit one tree, so memory stays flat for any text.
+    """
+    states, lanes, length = tokens.shape
+    most_of_one = lanes * length
+    quota = min(PREFIXES_TO_A_TREE, states * most_of_one)
+    group = min(states, -(-quota // (lanes * _FEWEST_PREFIXES)))
 
-        def stepped() -> States:
-            keep = functools.partial(jnp.where, present[:, None])
-            return jax.tree.map(keep, read(states, inputs), states)
+    # A group takes the states that start within its quota, so its last one may exceed that.
+    counts = prefix_counts(tokens).clip(-(-quota // group))
+    group_of = (jnp.cumsum(counts) - counts) // quota
+    groups = jnp.arange(1 + states * max(most_of_one, -(-quota // group)) // quota)
+    firsts = jnp.searchsorted(group_of, groups, method="compare_all")
+    members = firsts[:, None] + jnp.arange(group)
+    in_group = group_of.at[members].get(mode="fill", fill_value=-1) == groups[:, None]
 
-        return lax.cond(present[0], stepped, lambda: states), None
+    def read(weights: tuple[Sequence[Layer], jax.Array], own: tuple[States, jax.Array]) -> States:
+        (layers, embeddings), (starts, tokens) = weights, own
+        width = min(chunk_width(group * lanes), _WIDEST_CHUNK)
+        tree = plan_tree(tokens, quota + most_of_one, width, len(embeddings))
+        nodes = read_tree(arithmetic, layers, tree, embeddings, starts)
+        return jax.tree.map(lambda rows: take_rows(rows, tree.paths[..., 0]), nodes)
 
-    # Recomputed for the gradient too: the states at every word would take gigabytes.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def read_chunk(chunk: tuple[States, jax.Array]) -> States:
-        states, words = chunk
-        return lax.scan(read_word, states, (take_rows(embeddings, words.T), words.T != PAD))[0]
-
-    in_chunks = jax.tree.map(lambda rows: take_rows(rows, chunks), starts)
-    ends, place = lax.map(read_chunk, (in_chunks, tokens[chunks])), jnp.argsort(order)
-    return jax.tree.map(lambda rows: take_rows(rows.reshape(-1, rows.shape[-1]), place), ends)
+    chunks = jnp.where(in_group, members, states)
+    return map_rows(read, (layers, embeddings), (starts, tokens), chunks, 1 + group_of[-1])

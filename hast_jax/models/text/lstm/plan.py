@@ -26,9 +26,9 @@ class Plan(Sentences):
         """Returns the word id of each row's last word, and the row of its parent."""
         raise NotImplementedError
 
-    def parent_rows(self) -> tuple[int, Array | None]:
-        """Returns how many first rows may have children, and how many are in use, if known."""
-        return len(self.nodes()[0]), None
+    def parent_rows(self) -> int:
+        """Returns how many first rows may have children."""
+        return len(self.nodes()[0])
 
 
 class Answers(Sentences):

@@ -44,8 +44,8 @@ class PrefixTree(Plan):
     def first_leaf(self) -> int:
         return 1 + self.branches.word.size
 
-    def parent_rows(self) -> tuple[int, Array]:
-        return self.first_leaf, 1 + self.branches.used * self.branches.word.shape[1]
+    def parent_rows(self) -> int:
+        return self.first_leaf
 
     def nodes(self) -> tuple[jax.Array, jax.Array]:
         root = jnp.zeros(1, jnp.int32)

@@ -1,24 +1,27 @@
 """The LSTM that reads questions, history rows and candidates."""
 
+import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from hast_jax.data.batch import Sentences
 from hast_jax.models.layers.arithmetic import Arithmetic, take_rows
 from hast_jax.models.text.base import Reader, ReaderState, Reading, States
 from hast_jax.models.text.lstm.cell import lstm_cell
-from hast_jax.models.text.lstm.extending import extend_in_chunks, extend_in_step
+from hast_jax.models.text.lstm.extending import extend_in_step, extend_in_trees
 from hast_jax.models.text.lstm.plan import aligned
 from hast_jax.models.text.lstm.prefix_levels import PrefixLevels
 from hast_jax.models.text.lstm.prefix_tree import PrefixTree
 from hast_jax.models.text.lstm.reading import LstmReading
 from hast_jax.models.text.lstm.sentence_table import SentenceTable
 from hast_jax.models.text.lstm.table_lstm import Weights, table_lstm
-from hast_jax.models.text.lstm.tree_lstm import tree_lstm
+from hast_jax.models.text.lstm.tree_layers import Layer, read_tree
 
 Cell = Callable[[ReaderState, jax.Array], ReaderState]
 
@@ -126,20 +129,16 @@ class LstmReader(Reader):
     ) -> States:
         nothing = jnp.zeros((0, self.hidden_size))
         given = given or (ReaderState(nothing, nothing),) * self.layers
-        inputs = take_rows(embeddings, tree.words)
-        branches, leaves = tree.branches, tree.leaves
-        states = []
-        for project, kernel, start in zip(self.input, self.recurrent, given, strict=True):
-            inputs = self.drop(inputs, deterministic=not train)
-            states.append(
-                tree_lstm(self.arithmetic, project(inputs), kernel, start, branches, leaves)
-            )
-            # Above the first layer a node's input is its own row of the layer below.
-            inputs = states[-1].hidden
-            rows = jnp.arange(1, len(inputs)).reshape(-1, branches.word.shape[1])
-            branches = branches._replace(word=rows[: len(branches.word)])
-            leaves = leaves._replace(word=rows[len(branches.word) :])
-        return tuple(states)
+        drop = functools.partial(self.drop, deterministic=not train)
+        return read_tree(self.arithmetic, self._layers(embeddings), tree, embeddings, given, drop)
+
+    def _layers(self, embeddings: jax.Array) -> list[Layer]:
+        if self.is_initializing():  # This makes the first layer's weights.
+            self.input[0](embeddings[:1])
+        return [
+            Layer(recurrent=kernel, **self._input_weights(layer))
+            for layer, kernel in enumerate(self.recurrent)
+        ]
 
     def stepper(self) -> Callable[[States, jax.Array], States]:
         cells = [self._cell(layer) for layer in range(self.layers)]
@@ -169,16 +168,26 @@ class LstmReader(Reader):
         return cell
 
     def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        shape = *tokens.shape[:-1], self.hidden_size
-        starts = jax.tree.map(
-            lambda part: jnp.broadcast_to(part, shape).reshape(-1, shape[-1]), states
-        )
-        tokens = tokens.reshape(-1, tokens.shape[-1])
+        shape, length = tokens.shape[:-1], tokens.shape[-1]
         if self.arithmetic.wide:
-            ends = extend_in_step(self._in_step, starts, tokens, embeddings)
-        else:
-            ends = extend_in_chunks(self.stepper(), starts, tokens, embeddings)
-        return jax.tree.map(lambda rows: rows.reshape(shape), ends)
+            starts = jax.tree.map(
+                lambda part: jnp.broadcast_to(part, (*shape, self.hidden_size)), states
+            )
+            starts = jax.tree.map(lambda part: part.reshape(-1, self.hidden_size), starts)
+            ends = extend_in_step(self._in_step, starts, tokens.reshape(-1, length), embeddings)
+            return jax.tree.map(lambda rows: rows.reshape(*shape, -1), ends)
+
+        # The axes along which the states broadcast go last, as the lanes that share a state.
+        given = np.broadcast_shapes(states[0].hidden.shape[:-1], (1,) * len(shape))
+        lanes = [axis for axis, size in enumerate(given) if size == 1]
+        last = range(len(shape) - len(lanes), len(shape))
+        tokens = jnp.moveaxis(tokens, lanes, last)
+        starts = jax.tree.map(lambda part: part.reshape(-1, self.hidden_size), states)
+        in_lanes, layers = tokens.reshape(math.prod(given), -1, length), self._layers(embeddings)
+        ends = extend_in_trees(self.arithmetic, layers, starts, in_lanes, embeddings)
+        return jax.tree.map(
+            lambda rows: jnp.moveaxis(rows.reshape(*tokens.shape[:-1], -1), last, lanes), ends
+        )
 
 
 def _after_root(*rows: jax.Array) -> jax.Array:

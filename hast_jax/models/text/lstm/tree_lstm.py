@@ -26,8 +26,7 @@ def tree_lstm(
 ) -> ReaderState:
     """Returns the state [rows, D] of every node of a prefix tree.
 
-    The gradient is written out because autodiff cannot reverse a loop of variable length,
-    and would sum the kernel's gradient chunk by chunk where one product does.
+    The gradient is written out because autodiff cannot reverse a loop of variable length.
 
     Args:
         arithmetic: how to compute.
@@ -73,6 +72,8 @@ class _Table(NamedTuple):
 
 
 _Filled = tuple[_Table, jax.Array]
+_FromChildren = tuple[jax.Array, jax.Array]  # They are a chunk's `recurrent` and `memory`.
+_Carry = tuple[_Table, _FromChildren, jax.Array]
 _Saved = tuple[_Filled, jax.Array, ReaderState, Chunks, Chunks]
 
 
@@ -122,33 +123,33 @@ def _backward(
     def visit_leaves(d_table: _Table, chunk: _Chunk) -> _Table:
         return pull_back(d_table, chunk, jax.tree.map(chunk.read, d_out))
 
-    def d_branches(d_table: _Table, chunk: _Chunk) -> ReaderState:
-        return ReaderState(
-            chunk.read(d_out.hidden) + arithmetic.matmul(chunk.read(d_table.recurrent), kernel.T),
-            chunk.read(d_out.memory) + chunk.read(d_table.memory),
-        )
+    def from_children(d_table: _Table, chunk: _Chunk) -> _FromChildren:
+        return chunk.read(d_table.recurrent), chunk.read(d_table.memory)
 
-    def visit_branches(
-        carry: tuple[_Table, ReaderState], chunk: _Chunk
-    ) -> tuple[_Table, ReaderState]:
+    def d_branches(chunk: _Chunk, children: _FromChildren) -> tuple[ReaderState, jax.Array]:
+        """Returns the gradients of their states, and their share of the kernel's."""
+        d_recurrent, d_memory = children
+        d_hidden = chunk.read(d_out.hidden) + arithmetic.matmul(d_recurrent, kernel.T)
+        d_state = ReaderState(d_hidden, chunk.read(d_out.memory) + d_memory)
+        return d_state, arithmetic.matmul(chunk.read(hidden).T, d_recurrent)
+
+    def visit_branches(carry: _Carry, chunk: _Chunk) -> _Carry:
+        d_table, children, d_kernel = carry
+        d_state, share = d_branches(chunk, children)
         # Reading a chunk ahead puts every read after the write; otherwise XLA copies the table.
-        d_table = pull_back(carry[0], chunk, carry[1])
-        return d_table, d_branches(d_table, chunk._replace(first_row=chunk.first_row - width))
+        d_table = pull_back(d_table, chunk, d_state)
+        ahead = chunk._replace(first_row=chunk.first_row - width)
+        return d_table, from_children(d_table, ahead), d_kernel + share
 
     d_table = jax.tree.map(jnp.zeros_like, table._replace(memory=table.memory[:first_leaf]))
     d_table = _loop(visit_leaves, d_table, leaves, first_leaf)
-    carry = d_table, d_branches(d_table, _chunk_at(branches, branches.used - 1, 1))
-    first = _first_computed(given, branches)
-    d_table, _ = _loop(visit_branches, carry, branches, 1, first, reverse=True)
+    children = from_children(d_table, _chunk_at(branches, branches.used - 1, 1))
+    carry, first = (d_table, children, jnp.zeros_like(kernel)), _first_computed(given, branches)
+    d_table, _, d_kernel = _loop(visit_branches, carry, branches, 1, first, reverse=True)
     unused = jnp.zeros(len(given.hidden))
-    d_given = d_branches(d_table, _Chunk(unused, unused, jnp.asarray(1)))
-    return (
-        d_table.inputs,
-        arithmetic.matmul(hidden[:first_leaf].T, d_table.recurrent),
-        d_given,
-        None,
-        None,
-    )
+    of_given = _Chunk(unused, unused, jnp.asarray(1))
+    d_given, share = d_branches(of_given, from_children(d_table, of_given))
+    return d_table.inputs, d_kernel + share, d_given, None, None
 
 
 tree_lstm.defvjp(_forward, _backward)
