@@ -53,10 +53,18 @@ def _starter_example(split: VisdialSplit, index: int) -> dict[str, np.ndarray]:
 
     example = {"hist": history}
     options = split.answer_words(dialog.options)
-    for key, tokens in (("ques", questions), ("opt", options)):
-        example[key] = np.zeros((*tokens.shape[:-1], STARTER_SENTENCE), np.int64)
-        example[key][..., : tokens.shape[-1]] = tokens
+    example |= {"ques": _padded(questions), "opt": _padded(options)}
     lengths = {f"{key}_len": (tokens != PAD).sum(-1) for key, tokens in example.items()}
+    for key, tokens in (("ans", answers), ("opt", options)):  # for the generative decoder
+        marked = split.tokenizer.add_start_end(tokens)
+        example[f"{key}_out"] = _padded(marked[..., 1:])
+        example[f"{key}_in"] = _padded(marked) * (example[f"{key}_out"] != PAD)
     features = split.image(index).astype(np.float32)
     features /= np.linalg.norm(features, axis=-1, keepdims=True)
     return {**example, **lengths, "img_feat": features, "ans_ind": dialog.targets.astype(np.int64)}
+
+
+def _padded(tokens: np.ndarray) -> np.ndarray:
+    padded = np.zeros((*tokens.shape[:-1], STARTER_SENTENCE), np.int64)
+    padded[..., : tokens.shape[-1]] = tokens[..., :STARTER_SENTENCE]
+    return padded

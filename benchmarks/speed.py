@@ -6,6 +6,7 @@ turns, so that a change in the machine's speed reaches all of them. Run it on an
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -13,7 +14,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hast_jax
 from benchmarks.commands import data_flags, logged_rates, timed
@@ -25,23 +26,62 @@ from hast_jax.core.files import local_path, read_json
 from hast_jax.tfds_builders.source_folder import dialog_files
 
 CONFIG = "hacan_hast"
-FORMS = ("starter", "tuned")
-STARTER_BATCH_SIZES = (8, 32)
-# A phase or "evaluate", then a config and its overrides.
-BESIDE_STARTER = {
-    "supervised": ("supervised", CONFIG),
-    "hast, k = 5": ("hast", CONFIG),
-    "late fusion": ("supervised", "late_fusion"),
-    "two stages": ("joint", "synergistic"),
-}
-ALONE = {
-    "supervised, bfloat16": ("supervised", CONFIG, "--config.model.precision=bfloat16"),
-    "hast, k = 99": ("hast", CONFIG, "--config.hast.top_k=99"),
-    "hciae, hast": ("hast", "hciae_hast"),
-    "hacan, two stages, hast": ("hast", "hacan_synergistic"),
-    "generative, stage one": ("supervised", "synergistic_generative"),
-    "generative, two stages": ("joint", "synergistic_generative"),
-    "generative, evaluate": ("evaluate", "synergistic_generative"),
+# Keeping every word gives the sample about as large a vocabulary as all of VisDial has.
+ALL_WORDS = "--config.data.min_word_count=1"
+STAGE_ONE = "--config.model.reranker=False", "--config.joint.epochs=0"
+Measure = tuple[str, ...]  # It is a phase or "evaluate", then a config and its overrides.
+
+
+class Group(NamedTuple):
+    """Measures of ours, and the forms of the starter that they are compared with."""
+
+    task: str
+    in_turns: dict[str, Measure]
+    alone: dict[str, Measure]
+    forms: tuple[str, ...] = ("starter", "tuned")
+    starter_batch_sizes: tuple[int, ...] = (8, 32)
+    flags: tuple[str, ...] = ()
+
+
+GROUPS = {
+    "train": Group(
+        "train",
+        in_turns={
+            "supervised": ("supervised", CONFIG),
+            "hast, k = 5": ("hast", CONFIG),
+            "late fusion": ("supervised", "late_fusion"),
+            "two stages": ("joint", "synergistic"),
+        },
+        alone={
+            "supervised, bfloat16": ("supervised", CONFIG, "--config.model.precision=bfloat16"),
+            "hast, k = 99": ("hast", CONFIG, "--config.hast.top_k=99"),
+            "hciae, hast": ("hast", "hciae_hast"),
+            "hacan, two stages, hast": ("hast", "hacan_synergistic"),
+        },
+    ),
+    "evaluate": Group(
+        "evaluate",
+        in_turns={
+            "hacan": ("evaluate", CONFIG),
+            "two stages": ("evaluate", "synergistic", "--config.data.val_limit=512"),
+        },
+        alone={},
+    ),
+    "generative_train": Group(
+        "train",
+        in_turns={"stage one": ("supervised", "synergistic_generative")},
+        alone={"two stages": ("joint", "synergistic_generative")},
+        forms=("generative",),
+        flags=(ALL_WORDS,),
+    ),
+    "generative_evaluate": Group(
+        "evaluate",
+        in_turns={"stage one": ("evaluate", "synergistic_generative", *STAGE_ONE)},
+        alone={"two stages": ("evaluate", "synergistic_generative")},
+        forms=("generative",),
+        starter_batch_sizes=(1, 2),  # Its logits take 0.9 GB for each dialog.
+        flags=(ALL_WORDS,),
+    ),
 }
 Results = dict[str, dict[str, Any]]
 Command = Sequence[object]
@@ -108,15 +148,35 @@ def through_commands(flags: list[str], source_dir: Path, scratch: Path) -> Resul
         }
 
 
-def ratios(results: Results) -> dict[str, float]:
-    def ratio(measure: str, other: str) -> float:
-        return results[measure]["dialogs_per_second"] / results[other]["dialogs_per_second"]
+def beside_starter(group: Group, flags: list[str], arguments: argparse.Namespace) -> Results:
+    """Each of our measures also gets its rate over that of each form of the starter."""
+    turns, dialogs = arguments.turns, arguments.scratch / "starter_dialogs.npz"
+    flags = [*flags, *group.flags]
+    experiment = hast_jax.Experiment(CONFIG, overrides=flags)
+    split = experiment.phase.split if group.task == "train" else experiment.val
+    write_starter_dialogs(split, (2 * turns + 1) * max(group.starter_batch_sizes), dialogs)
 
-    training = *BESIDE_STARTER, "hast, k = 99", "train command, supervised"
-    ours = {"train": training, "evaluate": ("evaluate", "evaluate command")}
-    pairs = [(name, f"{form} {task}") for task in ours for name in ours[task] for form in FORMS]
-    pairs += [("supervised", "hast, k = 5"), ("train command, supervised", "supervised")]
-    return {f"{measure} / {other}": ratio(measure, other) for measure, other in pairs}
+    def ours(task: str, config: str, *more: str) -> Command:
+        return [sys.executable, "-m", "benchmarks.ours", task, config, *flags, *more]
+
+    def at_better_batch_size(form: str) -> Command:
+        program = arguments.starter_python, "-m", "benchmarks.starter", form, group.task
+        rates = {}
+        for size in group.starter_batch_sizes:
+            name, command = f"{form}, batch {size}", (*program, arguments.starter, size, dialogs)
+            results.update(take_turns({name: command}, 1))
+            rates[command] = results[name]["dialogs_per_second"]
+        return max(rates, key=rates.__getitem__)
+
+    results: Results = {}
+    peers = {form: at_better_batch_size(form) for form in group.forms}
+    results |= take_turns({name: ours(*own) for name, own in group.in_turns.items()} | peers, turns)
+    for name, measure in group.alone.items():
+        results |= take_turns({name: ours(*measure)}, min(turns, 2))
+    for name, form in itertools.product(group.in_turns | group.alone, group.forms):
+        rates = results[name]["dialogs_per_second"], results[form]["dialogs_per_second"]
+        results[name][f"over {form}"] = rates[0] / rates[1]
+    return results
 
 
 def main() -> None:
@@ -127,8 +187,10 @@ def main() -> None:
     add("--starter_python", required=True, type=local_path, help="has torch, numpy and pyyaml")
     add("--scratch", required=True, type=local_path, help="takes 300 kB for each dialog")
     add("--turns", type=int, default=5)
+    parts = [*GROUPS, "commands"]
+    add("--only", nargs="+", choices=parts, default=parts, help="by default, all")
     arguments = parser.parse_args()
-    scratch, turns = arguments.scratch, arguments.turns
+    scratch = arguments.scratch
 
     runtime.ask_for_huge_pages()  # for the starter's processes too
     # The sides share a GPU, so none may reserve most of its memory.
@@ -137,34 +199,12 @@ def main() -> None:
     write_random_features(arguments.source_dir, scratch / "features")
     source_dir = arguments.source_dir
     flags = data_flags(source_dir=source_dir, features=scratch / "features", data_dir=scratch)
-    experiment = hast_jax.Experiment(CONFIG, overrides=flags)
-    for task, split in (("train", experiment.phase.split), ("evaluate", experiment.val)):
-        count = (2 * turns + 1) * max(STARTER_BATCH_SIZES)
-        write_starter_dialogs(split, count, scratch / f"{task}.npz")
-
-    def ours(task: str, config: str = CONFIG, *more: str) -> Command:
-        return [sys.executable, "-m", "benchmarks.ours", task, config, *flags, *more]
-
-    def starter(form: str, task: str) -> Command:
-        """At its better batch size."""
-        program = arguments.starter_python, "-m", "benchmarks.starter", form, task
-        rates = {}
-        for size in STARTER_BATCH_SIZES:
-            name = f"{form} {task}, batch {size}"
-            command = *program, arguments.starter, size, scratch / f"{task}.npz"
-            results.update(take_turns({name: command}, 1))
-            rates[command] = results[name]["dialogs_per_second"]
-        return max(rates, key=rates.__getitem__)
-
-    results: Results = {}
-    training = {name: ours(*arguments) for name, arguments in BESIDE_STARTER.items()}
-    for task, own in (("train", training), ("evaluate", {"evaluate": ours("evaluate")})):
-        peers = {f"{form} {task}": starter(form, task) for form in FORMS}
-        results |= take_turns(own | peers, turns)
-    for name, measure in ALONE.items():
-        results |= take_turns({name: ours(*measure)}, min(turns, 2))
-    results |= through_commands(flags, source_dir, scratch)
-    print(json.dumps({"measures": results, "ratios": ratios(results)}, indent=2))
+    for name in arguments.only:
+        if name in GROUPS:
+            results = beside_starter(GROUPS[name], flags, arguments)
+        else:
+            results = through_commands(flags, source_dir, scratch)
+        print(json.dumps({name: results}, indent=2), flush=True)
 
 
 if __name__ == "__main__":

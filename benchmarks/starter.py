@@ -1,7 +1,8 @@
 """The peer's side, run by its own Python: `-m benchmarks.starter FORM TASK CHECKOUT BATCH DIALOGS`.
 
 It builds the checkout's late-fusion ranker from the checkout's config, and times it on batches
-that are already in memory, so the starter's own input pipeline costs it nothing.
+that are already in memory, so the starter's own input pipeline costs it nothing. FORM is
+`starter`, `tuned`, or `generative` for the starter with its generative decoder.
 """
 
 import importlib
@@ -24,9 +25,10 @@ class _Vocabulary(list[None]):
     PAD_INDEX = 0
 
 
-def _build(checkout: Path, vocabulary_size: int) -> tuple[Any, dict[str, Any]]:
+def _build(checkout: Path, decoder_name: str, vocabulary_size: int) -> tuple[Any, dict[str, Any]]:
     sys.path.insert(0, str(checkout))
-    config = yaml.safe_load((checkout / "configs" / "lf_disc_faster_rcnn_x101.yml").read_text())
+    config_file = checkout / "configs" / f"lf_{decoder_name}_faster_rcnn_x101.yml"
+    config = yaml.safe_load(config_file.read_text())
     arguments = config["model"], _Vocabulary([None] * vocabulary_size)
     encoder = importlib.import_module("visdialch.encoders").Encoder(*arguments)
     decoder = importlib.import_module("visdialch.decoders").Decoder(*arguments)
@@ -50,7 +52,12 @@ def main() -> None:
     on_gpu = torch.cuda.is_available()
     device, tuned_for_gpu = "cuda" if on_gpu else "cpu", on_gpu and form == "tuned"
     arrays = dict(np.load(dialogs_path))
-    model, config = _build(Path(checkout), int(arrays.pop("vocabulary_size")))
+    decoder, labels, ignored = (
+        ("gen", "ans_out", 0) if form == "generative" else ("disc", "ans_ind", -1)
+    )
+    if not on_gpu:  # The generative decoder moves a mask to a GPU, whether or not there is one.
+        torch.Tensor.cuda = lambda tensor: tensor
+    model, config = _build(Path(checkout), decoder, int(arrays.pop("vocabulary_size")))
     if form == "tuned":
         _tune(model, {key: torch.from_numpy(array[:2]) for key, array in arrays.items()})
     model.to(device).train(task == "train")
@@ -66,8 +73,8 @@ def main() -> None:
             scores = model(batch)
         if model.training:
             optimizer.zero_grad()
-            targets = batch["ans_ind"].flatten()
-            torch.nn.functional.cross_entropy(scores.flatten(0, 1).float(), targets).backward()
+            logits, targets = scores.flatten(0, -2).float(), batch[labels].flatten()
+            torch.nn.functional.cross_entropy(logits, targets, ignore_index=ignored).backward()
             optimizer.step()
         return len(scores)
 

@@ -51,7 +51,7 @@ class CommandLine:
 def start(*arguments, module="hast_jax.main", **environment):
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
-        env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"} | environment,
+        env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"} | environment,
         cwd=Path(__file__).parents[1],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

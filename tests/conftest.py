@@ -17,13 +17,14 @@ hypothesis.settings.register_profile("quick", max_examples=50, deadline=None, de
 hypothesis.settings.load_profile("quick")
 # Accelerators round products to fewer bits by default, which no reference would match.
 jax.config.update("jax_default_matmul_precision", "float32")
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
+def private_caches(tmp_path_factory, pytestconfig):
     """Keeps the tests out of the user's prepared data and caches."""
-    compiled = str(tmp_path_factory.mktemp("compiled"))
+    # Most of the tests' time is compiling, so all workers and later runs share what is compiled.
+    compiled = str(pytestconfig.cache.mkdir("compiled"))
     jax.config.update("jax_compilation_cache_dir", compiled)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)

@@ -37,7 +37,9 @@ def prefetched[Item](load: Callable[[int], Item], steps: range, ahead: int) -> G
         shared = grain.experimental.WithOptionsIterDataset(in_turn, sharing)
         later = iter(shared.mp_prefetch(options, _tie_to_parent))
     else:
-        later = iter(rest.to_iter_dataset(grain.ReadOptions(2, ahead)))
+        # A second thread only pays where a device waits while the first one reads the disk.
+        threads = 1 if jax.default_backend() == "cpu" else 2
+        later = iter(rest.to_iter_dataset(grain.ReadOptions(threads, ahead)))
     with contextlib.closing(later):
         # The workers start now, so that they are ready once the first step has compiled.
         with _stop_signals_blocked():

@@ -1,5 +1,6 @@
 """Additive attention and the two co-attention modules of HACAN."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -47,9 +48,14 @@ def gate_elements(
         # As a product, since a CPU would compute `feature` and `shift` again for every head.
         weights = jnp.stack([scale, jnp.ones_like(scale)], axis=1)
         terms = jnp.stack([feature.ravel(), shift.ravel()])
-        heads = jnp.tanh(exact_matmul(weights, terms))
-        mixed = exact_matmul(mix, heads).reshape(feature.shape)
+        mixed = _mixed_heads(mix, weights, terms).reshape(feature.shape)
     return jax.nn.sigmoid(mixed) * feature
+
+
+# For the gradient, computing the heads again is faster than storing them.
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _mixed_heads(mix: jax.Array, weights: jax.Array, terms: jax.Array) -> jax.Array:
+    return exact_matmul(mix, jnp.tanh(exact_matmul(weights, terms)))
 
 
 class AdditiveAttention(nn.Module):
