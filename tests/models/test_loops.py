@@ -43,7 +43,10 @@ def test_a_tall_product_in_chunks_equals_the_whole_one(monkeypatch):
 
 
 def test_weighted_sums_equal_a_product_with_the_weights_matrix():
-    row, sentence = RNG.integers(11, size=(3, 4)), RNG.integers(5, size=(3, 4))
+    row, sentence = (
+        RNG.integers(11, size=(3, 4)),
+        np.array([[0, 0, 0, 2], [2, 3, 3, 4], [4, 4, 5, 5]]),
+    )
     assert_same_values_and_gradients(
         lambda rows, weight: weighted_sums(5, rows, Terms(weight, row, sentence)),
         lambda rows, weight: jnp.zeros((5, 11)).at[sentence, row].add(weight) @ rows,

@@ -129,11 +129,12 @@ def test_continuing_from_a_state_equals_reading_the_joined_sentence(way):
 
 @pytest.mark.parametrize("lanes_first", [True, False])
 def test_lanes_that_share_a_state_equal_the_joined_sentences(lanes_first, monkeypatch):
+    monkeypatch.setattr("hast_jax.models.text.lstm.extending.MOST_LANES", 7 if lanes_first else 4)
     # These limits make several trees, and skip the rows that are not in use.
     monkeypatch.setattr("hast_jax.models.text.lstm.extending.PREFIXES_TO_A_TREE", 50)
     monkeypatch.setattr("hast_jax.models.layers.arithmetic.WORTH_A_LOOP", 0)
     starts = np.random.default_rng(3).integers(1, 5, (9, 2), np.int32)
-    endings = random_tokens(9 * 6).reshape(9, 6, LENGTH)
+    endings = random_tokens(9 * 7).reshape(9, 7, LENGTH)
     endings[2:6] = 0  # So many states without a prefix must not overfill their group.
     endings[7, 3] = endings[7, 0]
     tree, encoder = build_tree(starts, 4), LstmReader(Arithmetic(), SIZE, 2)
@@ -149,12 +150,26 @@ def test_lanes_that_share_a_state_equal_the_joined_sentences(lanes_first, monkey
         return jnp.array(bound.extend(states, jnp.array(endings), embeddings))
 
     def joined(params, embeddings):
-        tokens = np.concatenate([starts.repeat(6, axis=0), endings.reshape(-1, LENGTH)], axis=1)
+        tokens = np.concatenate([starts.repeat(7, axis=0), endings.reshape(-1, LENGTH)], axis=1)
         last = (tokens != 0).sum(1) - 1
         states = padded_lstm(params, embeddings, tokens)[:, :, np.arange(len(tokens)), last]
-        return states.reshape(2, 2, 9, 6, SIZE)
+        return states.reshape(2, 2, 9, 7, SIZE)
 
-    assert_same_values_and_gradients(continued, joined, params, np.ones((9, 6)))
+    assert_same_values_and_gradients(continued, joined, params, np.ones((9, 7)))
+
+
+def test_a_trees_gradient_in_bfloat16_is_near_the_exact_one():
+    tree = build_tree(random_tokens(20), 4)
+    params = random_params(LstmReader(Arithmetic(), SIZE, 2), tree, EMBEDDINGS)
+
+    def gradient(bfloat16):
+        def total(params):
+            encoder = LstmReader(Arithmetic(bfloat16), SIZE, 2)
+            return encoder.apply({"params": params}, tree, EMBEDDINGS).last()[-1].hidden.sum()
+
+        return jax.jit(jax.grad(total))(params)
+
+    chex.assert_trees_all_close(gradient(True), gradient(False), rtol=0.03, atol=0.03)
 
 
 def test_a_tables_gradient_is_right_with_dropout_between_layers():

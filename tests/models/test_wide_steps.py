@@ -34,7 +34,8 @@ def recipe(request, sample, tmp_path):
     return name, sample, objective_of(model.settings.reranker, hast)
 
 
-def test_wide_steps_give_the_losses_and_gradients_of_narrow_ones(recipe):
+def test_wide_steps_give_the_losses_and_gradients_of_narrow_ones(recipe, monkeypatch):
+    monkeypatch.setattr("hast_jax.models.text.lstm.reading.NODES_PER_CHUNK", 16)
     name, sample, objective = recipe
 
     def results(shape):
@@ -81,6 +82,7 @@ def test_accelerators_never_wait_for_the_host_and_round_what_a_cpu_rounds(
     recipe, monkeypatch, platform, layout
 ):
     name, sample, objective = recipe
+    monkeypatch.setattr("hast_jax.models.text.lstm.reading.NODES_PER_WIDE_CHUNK", 16)
     monkeypatch.setattr(jax, "default_backend", lambda: platform.replace("cuda", "gpu"))
     model, adam = sample.model(name, dropout=0.1, blocks=1), AdamW()
     wanted = model.layout(training=True, rollouts=not model.scorer.generative)

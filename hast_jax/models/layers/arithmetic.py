@@ -58,7 +58,7 @@ class Arithmetic:
     def matmul(self, rows: jax.Array, kernel: jax.Array) -> jax.Array:
         """Multiplies `rows` [..., I] by the weights `kernel` [I, J]."""
         if rows.ndim == 2 and len(rows) > _TOO_TALL:
-            return self.project(rows, kernel, jnp.zeros(()), jnp.ones(len(rows), bool))
+            return self.project(rows, kernel, jnp.zeros((), rows.dtype), jnp.ones(len(rows), bool))
         return self._product(rows, kernel)
 
     def project(
@@ -77,7 +77,7 @@ class Arithmetic:
     def _product(self, rows: jax.Array, kernel: jax.Array) -> jax.Array:
         if not self.bfloat16:
             return exact_matmul(rows, kernel)
-        flat = _rounded(rows.reshape(-1, rows.shape[-1]), kernel)
+        flat = _rounded(rows.reshape(math.prod(rows.shape[:-1]), len(kernel)), kernel)
         return flat.reshape(*rows.shape[:-1], kernel.shape[1])
 
     def as_operand(self, kernel: jax.Array) -> jax.Array:

@@ -25,14 +25,14 @@ def map_rows[Shared](
     shared: Shared,
     rows: Any,
     chunks: jax.Array,
-    turns: jax.Array | int,
+    turns: jax.Array | None,
 ) -> Any:
     """Applies `function(shared, rows)` to the rows [N, ...] that `chunks[:turns]` name.
 
     The results [N, ...] are 0 in all other rows. A place of `chunks` [C, W] that is N or more is
-    padding, for which the function gets zeros.
+    padding, for which the function gets zeros. Without `turns`, the loop has a fixed length.
     """
-    return _map(function, *_floats_and_others((shared, rows)), chunks, jnp.asarray(turns))
+    return _map(function, *_floats_and_others((shared, rows)), chunks, turns)
 
 
 def chunks_of(wanted: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
@@ -91,7 +91,7 @@ def _write(rows: Any, chunk: jax.Array, values: Any) -> Any:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _map(function: Any, floats: Any, others: Any, chunks: jax.Array, turns: jax.Array) -> Any:
+def _map(function: Any, floats: Any, others: Any, chunks: jax.Array, turns: Any) -> Any:
     shared, rows = _merged(floats, others)
     count = len(jax.tree.leaves(rows)[0])
     of_chunk = jax.jit(lambda chunk: function(shared, _read(rows, chunk)))
@@ -101,7 +101,7 @@ def _map(function: Any, floats: Any, others: Any, chunks: jax.Array, turns: jax.
 
     shapes = jax.eval_shape(of_chunk, chunks[0])
     zeros = jax.tree.map(lambda own: jnp.zeros((count, *own.shape[1:]), own.dtype), shapes)
-    return lax.fori_loop(0, turns, turn, zeros)
+    return lax.fori_loop(0, len(chunks) if turns is None else turns, turn, zeros)
 
 
 def _map_backward(function: Any, saved: Any, d_results: Any) -> Any:
@@ -116,7 +116,8 @@ def _map_backward(function: Any, saved: Any, d_results: Any) -> Any:
         d_shared, d_rows = pull_back(_read(d_results, chunk))
         return jax.tree.map(jnp.add, sums[0], d_shared), _write(sums[1], chunk, d_rows)
 
-    return lax.fori_loop(0, turns, turn, jax.tree.map(jnp.zeros_like, floats)), None, None, None
+    zeros = jax.tree.map(jnp.zeros_like, floats)
+    return lax.fori_loop(0, len(chunks) if turns is None else turns, turn, zeros), None, None, None
 
 
 _sum.defvjp(lambda term, *rest: (_sum(term, *rest), rest), _sum_backward)

@@ -54,7 +54,7 @@ class Reading:
         Args:
             predict: from outputs [rows, D] and their rounds among B * T to a pytree of rows.
             log_probability: from such rows and the ids of the next words to a number for each.
-            train: whether a gradient is wanted.
+            train: whether a gradient is wanted, which may change the fastest way to compute.
         """
         raise NotImplementedError
 
@@ -63,7 +63,10 @@ class Reader(nn.Module):
     """Called with `(sentences, embeddings, train)`, it returns a `Reading`."""
 
     def extend(self, states: States, tokens: jax.Array, embeddings: jax.Array) -> States:
-        """Returns `states` after reading `tokens` [..., L] too, which the device has chosen."""
+        """Returns `states` after reading `tokens` [..., L] too, which the device has chosen.
+
+        PAD may stand only at a sentence's end. The states broadcast over the sentences.
+        """
         raise NotImplementedError
 
     def over_vectors(self, vectors: jax.Array, train: bool = False) -> States:

@@ -14,7 +14,8 @@ from hast_jax.models.text.lstm.prefix_tree import chunk_width
 from hast_jax.models.text.lstm.tree_layers import Layer, read_tree
 
 PREFIXES_TO_A_TREE = 4096
-_FEWEST_PREFIXES = 2  # Sentences with fewer prefixes of their own leave part of a tree empty.
+MOST_LANES = 32  # The planning compares all pairs of lanes, so more of them go in blocks.
+_FEWEST_PREFIXES = 2  # A group has room for sentences that add only this many prefixes each.
 _WIDEST_CHUNK = 64  # Each length of prefix wastes half a chunk.
 
 
@@ -46,14 +47,23 @@ def extend_in_trees(
     The states go in groups whose prefixes fit one tree, so memory stays flat for any text.
     """
     states, lanes, length = tokens.shape
+    if lanes > MOST_LANES:
+        blocks = -(-lanes // MOST_LANES)
+        padded = jnp.pad(tokens, [(0, 0), (0, -lanes % blocks), (0, 0)])
+        repeated = jax.tree.map(lambda part: jnp.repeat(part, blocks, axis=0), starts)
+        in_blocks = padded.reshape(states * blocks, -1, length)
+        ends = extend_in_trees(arithmetic, layers, repeated, in_blocks, embeddings)
+        return jax.tree.map(lambda part: part.reshape(states, -1, part.shape[-1])[:, :lanes], ends)
+
     most_of_one = lanes * length
     quota = min(PREFIXES_TO_A_TREE, states * most_of_one)
     group = min(states, -(-quota // (lanes * _FEWEST_PREFIXES)))
 
     # A group takes the states that start within its quota, so its last one may exceed that.
-    counts = prefix_counts(tokens).clip(-(-quota // group))
+    least = -(-quota // group)  # Counting this much for each state limits a group's members.
+    counts = prefix_counts(tokens).clip(least)
     group_of = (jnp.cumsum(counts) - counts) // quota
-    groups = jnp.arange(1 + states * max(most_of_one, -(-quota // group)) // quota)
+    groups = jnp.arange(1 + states * max(most_of_one, least) // quota)
     firsts = jnp.searchsorted(group_of, groups, method="compare_all")
     members = firsts[:, None] + jnp.arange(group)
     in_group = group_of.at[members].get(mode="fill", fill_value=-1) == groups[:, None]

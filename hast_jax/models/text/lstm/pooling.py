@@ -11,7 +11,7 @@ from hast_jax.models.layers.arithmetic import take_rows
 
 
 class Terms(NamedTuple):
-    """Each field is [chunks, width]. A term that is padding has the weight 0."""
+    """Each field is [chunks, width], in order of `sentence`, which is too large in padding."""
 
     weight: jax.Array
     row: jax.Array
@@ -27,7 +27,8 @@ def weighted_sums(sentences: int, rows: jax.Array, terms: Terms) -> jax.Array:
     """
 
     def add(sums: jax.Array, own: Terms) -> tuple[jax.Array, None]:
-        return sums.at[own.sentence].add(own.weight[:, None] * take_rows(rows, own.row)), None
+        values = own.weight[:, None] * take_rows(rows, own.row)
+        return sums.at[own.sentence].add(values, indices_are_sorted=True, mode="drop"), None
 
     return lax.scan(add, jnp.zeros((sentences, rows.shape[1]), rows.dtype), terms)[0]
 
@@ -36,7 +37,7 @@ def _backward(_: int, saved: tuple[jax.Array, Terms], d_sums: jax.Array) -> tupl
     rows, terms = saved
 
     def pull_back(d_rows: jax.Array, own: Terms) -> tuple[jax.Array, jax.Array]:
-        d_terms = take_rows(d_sums, own.sentence)
+        d_terms = d_sums.at[own.sentence].get(mode="fill", fill_value=0)
         d_weight = jnp.sum(d_terms * take_rows(rows, own.row), axis=-1)
         return d_rows.at[own.row].add(own.weight[:, None] * d_terms), d_weight
 

@@ -44,13 +44,13 @@ class LstmReading(Reading):
         weights = masked_softmax(self.each_word(logit), self._plan.mask)
         # Most of `paths` is padding, so the sum goes over the words that exist.
         words = len(self._positions)
-        width = words if self._wide else min(words, _WORDS_PER_CHUNK)
+        width = max(1, words if self._wide else min(words, _WORDS_PER_CHUNK))
         positions = jnp.pad(self._positions, (0, -words % width), constant_values=paths.size)
         sentence, word = jnp.divmod(positions.reshape(-1, width), paths.shape[1])
         terms = Terms(
             weights.at[sentence, word].get(mode="fill", fill_value=0),
             paths.at[sentence, word].get(mode="clip"),
-            jnp.minimum(sentence, len(paths) - 1),
+            sentence,
         )
         return weighted_sums(len(paths), self._outputs, terms)
 
@@ -88,5 +88,5 @@ class LstmReading(Reading):
             closed_over,
             rows,
             chunks,
-            len(chunks) if self._wide else turns,
+            None if self._wide else turns,
         )

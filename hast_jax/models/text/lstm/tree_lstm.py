@@ -72,7 +72,7 @@ class _Table(NamedTuple):
 
 
 _Filled = tuple[_Table, jax.Array]
-_FromChildren = tuple[jax.Array, jax.Array]  # They are a chunk's `recurrent` and `memory`.
+_FromChildren = tuple[jax.Array, jax.Array]  # Children send back these two gradients.
 _Carry = tuple[_Table, _FromChildren, jax.Array]
 _Saved = tuple[_Filled, jax.Array, ReaderState, Chunks, Chunks]
 
