@@ -76,7 +76,7 @@ def main() -> None:
             logits, targets = scores.flatten(0, -2).float(), batch[labels].flatten()
             torch.nn.functional.cross_entropy(logits, targets, ignore_index=ignored).backward()
             optimizer.step()
-        return len(scores)
+        return len(batch["ques"])
 
     serve(for_a_second(step, torch.cuda.synchronize) if on_gpu else step)
 
