@@ -2,7 +2,7 @@
 
     python -m hast_jax.main --config demo --workdir RUN
 
-Val MRR passes 0.9 in under three minutes on two cores. The data is generated, so the score
+Val MRR passes 0.9 in a few minutes on two cores. The data is generated, so the score
 says that training works and nothing about VisDial.
 """
 
