@@ -1,7 +1,7 @@
 """Loops with a number of turns that only the device knows, and their gradients.
 
 Autodiff cannot reverse such a loop, so the gradient computes each turn again. XLA drops that work
-where a turn is linear. A loop's function must close over no array, and gets them as `shared`.
+where a turn is linear. A loop's function gets its arrays as `shared`, and must close over none.
 """
 
 import functools

@@ -16,9 +16,9 @@ def prefix_counts(tokens: jax.Array) -> jax.Array:
 
 
 def plan_tree(tokens: jax.Array, most: int, width: int, vocabulary: int) -> PrefixTree:
-    """Returns a tree with room for `most` prefixes, whose `paths` end in each sentence's last row.
+    """Returns a tree with room for `most` prefixes.
 
-    Unlike a host's `paths`, those have no padding: a blank sentence stays at its given state.
+    Its `paths` [S, K, 1] hold only each sentence's last row. A blank sentence keeps its state's.
     """
     states, lanes, length = tokens.shape
     same = _same_prefix(tokens)
