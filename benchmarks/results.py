@@ -37,6 +37,8 @@ def main() -> None:
     add("--jobs", type=int, default=1, help="runs at a time, which divide the CPU cores")
     add("--tables", nargs="+", choices=TABLES, default=TABLES, help="by default, all")
     arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     trials = with_starts(own for name in arguments.tables for own in TABLES[name].trials)
     run_all(trials, arguments.workdir, data_flags(source_dir=arguments.source_dir), arguments.jobs)
     written = {

@@ -1,9 +1,7 @@
 """Trains trials side by side, each in a folder where a second call goes on."""
 
-import concurrent.futures
 import dataclasses
 import os
-import queue
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +10,7 @@ from pathlib import Path
 from etils import epath
 
 from benchmarks.commands import data_flags
+from benchmarks.jobs import run_jobs
 from benchmarks.trials import FINAL_OWN, LAST_PHASE, Trial
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json, write_json
@@ -30,33 +29,12 @@ def cpu_minutes(folder: Path) -> float:
 
 def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jobs: int) -> None:
     """`jobs` at a time, each on cores of its own. `flags` name the sample to `train`."""
-    idle: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
-    for job in range(jobs):
-        idle.put(sorted(os.sched_getaffinity(0))[job::jobs])
-
-    def run(name: str, trial: Trial) -> None:
-        if trial.start in runs:
-            runs[trial.start].result()
-        cores = idle.get()
-        try:
-            os.sched_setaffinity(0, cores)  # This thread's, and so its children's.
-            _complete(workdir / name, trial, flags)
-        finally:
-            idle.put(cores)
-
     for name, trial in trials.items():
         _require_unchanged(workdir / name, trial, flags)
     if any(trial.on_scenes for trial in trials.values()):
         _write_scenes(workdir / _SCENES)
-    runs: dict[str, concurrent.futures.Future[None]] = {}
-    pool = concurrent.futures.ThreadPoolExecutor(jobs)
-    try:
-        for name, trial in trials.items():
-            runs[name] = pool.submit(run, name, trial)
-        for finished in concurrent.futures.as_completed(runs.values()):
-            finished.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    starts = {name: trial.start for name, trial in trials.items()}
+    run_jobs(starts, lambda name: _complete(workdir / name, trials[name], flags), jobs)
 
 
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:

@@ -31,7 +31,8 @@ def write_output(text: str) -> None:
 def write_message(line: str) -> None:
     """A message that cannot be shown is no reason to lose the work."""
     try:
-        print(line, file=sys.stderr, flush=True)
+        # One write keeps the line whole when threads report at the same time.
+        print(f"{line}\n", end="", file=sys.stderr, flush=True)
     except OSError:
         _discard(sys.stderr)
 

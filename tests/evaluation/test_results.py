@@ -1,13 +1,16 @@
 """The command behind docs/results.md."""
 
 import dataclasses
+import os
 import re
 import shutil
+import threading
 
 import numpy as np
 import pytest
 
 from benchmarks import gain_tables, history_use, paper_tables, trial_runs
+from benchmarks.jobs import run_jobs
 from benchmarks.results import PAGE, TABLES, with_tables
 from benchmarks.trials import FINAL, FINAL_OWN, TRIALS, Trial, with_starts
 from hast_jax.core.files import read_json, write_json
@@ -60,6 +63,24 @@ def test_a_trial_waits_for_its_start_and_is_not_reused_with_other_settings(tmp_p
     (tmp_path / "first").mkdir()
     with pytest.raises(SystemExit, match="first was trained with other settings"):
         trial_runs.run_all(trials, tmp_path, [*flags, "--config.seed=1"], jobs=1)
+
+
+@pytest.mark.parametrize("at_once", [2, 5])
+def test_a_job_that_waits_leaves_its_cores_to_a_later_one(monkeypatch, at_once):
+    bound, cores, ended, later_ended = threading.local(), {}, [], threading.Event()
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3, 7})
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, own: setattr(bound, "cores", own))
+
+    def run(name):
+        cores[name] = bound.cores
+        if name == "first":
+            assert later_ended.wait(10)
+        ended.append(name)
+        later_ended.set()
+
+    run_jobs({"first": "", "next": "first", "later": ""}, run, at_once)
+    assert ended == ["later", "first", "next"]
+    assert sorted([cores["first"], cores["later"]]) == [[3], [7]]
 
 
 def test_history_use_agrees_with_evaluate_and_report(cli, run_copy, tmp_path):
