@@ -6,7 +6,7 @@ import flax.linen as nn
 
 from hast_jax.core.keys import at_least, wired
 from hast_jax.models.layers.arithmetic import Arithmetic
-from hast_jax.models.layers.mfb import Mfb
+from hast_jax.models.layers.mfb import MfbFactors
 from hast_jax.models.text.base import TextEncoder
 
 
@@ -28,7 +28,7 @@ class MfbPart(Part):
     mfb_factors: int = at_least(1, default=5)
 
     @nn.nowrap
-    def mfb[Layer: Mfb](self, layer: type[Layer], guidances: int) -> Layer:
+    def mfb[Layer: MfbFactors](self, layer: type[Layer], guidances: int) -> Layer:
         return layer(self.arithmetic, self.mfb_size, self.mfb_factors, guidances)
 
 

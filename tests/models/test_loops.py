@@ -1,4 +1,5 @@
-import chex
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,17 +8,13 @@ import pytest
 from hast_jax.models.layers.arithmetic import Arithmetic
 from hast_jax.models.layers.loops import chunks_of, map_rows
 from hast_jax.models.text.lstm.pooling import Terms, weighted_sums
+from tests.models import gradients
 
 RNG = np.random.default_rng(0)
 ROWS, KERNEL = RNG.standard_normal((11, 3), np.float32), RNG.standard_normal((3, 2), np.float32)
-
-
-def assert_same_values_and_gradients(fast, plain, *arguments):
-    def both(function):
-        values, pull_back = jax.vjp(jax.jit(function), *arguments)
-        return values, pull_back(np.random.default_rng(1).standard_normal(values.shape, np.float32))
-
-    chex.assert_trees_all_close(both(fast), both(plain), rtol=1e-4, atol=1e-4)
+assert_same_values_and_gradients = functools.partial(
+    gradients.assert_same_values_and_gradients, atol=1e-4
+)
 
 
 @pytest.mark.parametrize("wanted", ["11111111111", "01101000111", "00000000000"])

@@ -13,6 +13,7 @@ from hast_jax.models.text.lstm.prefix_levels import build_levels
 from hast_jax.models.text.lstm.prefix_tree import build_tree
 from hast_jax.models.text.lstm.reader import LstmReader
 from hast_jax.models.text.lstm.sentence_table import build_table
+from tests.models.gradients import assert_same_values_and_gradients
 from tests.samples import random_params
 
 SIZE, LENGTH = 5, 7
@@ -47,13 +48,8 @@ def padded_lstm(params, embeddings, tokens):
     return jnp.array(layers)
 
 
-def assert_same_values_and_gradients(fast, slow, params, mask):
-    def values_and_gradients(function):
-        masked = jax.jit(lambda *arguments: function(*arguments) * mask[..., None])
-        values, pull_back = jax.vjp(masked, params, EMBEDDINGS)
-        return values, pull_back(np.random.default_rng(2).standard_normal(values.shape, np.float32))
-
-    chex.assert_trees_all_close(*map(values_and_gradients, (fast, slow)), rtol=1e-4, atol=1e-5)
+def assert_same_states(fast, slow, params, mask):
+    assert_same_values_and_gradients(fast, slow, params, EMBEDDINGS, mask=mask[..., None])
 
 
 def every_state(reading):
@@ -98,7 +94,7 @@ def test_values_and_gradients_equal_a_padded_lstm(tokens, build, layers, spare):
         return every_state(encoder.apply({"params": params}, tree, embeddings))
 
     padded = functools.partial(padded_lstm, tokens=tokens)
-    assert_same_values_and_gradients(through_tree, padded, params, tokens != 0)
+    assert_same_states(through_tree, padded, params, tokens != 0)
 
 
 @pytest.mark.parametrize("way", ["narrow", "wide", in_chunks_of(3), build_table, build_levels])
@@ -124,7 +120,7 @@ def test_continuing_from_a_state_equals_reading_the_joined_sentence(way):
         tokens = np.concatenate([starts[start_of], endings], axis=1)
         return padded_lstm(params, embeddings, tokens)[:, :, np.arange(21), 1 + lengths]
 
-    assert_same_values_and_gradients(continued, joined, params, (lengths > 0) | (not planned))
+    assert_same_states(continued, joined, params, (lengths > 0) | (not planned))
 
 
 @pytest.mark.parametrize("lanes_first", [True, False])
@@ -155,7 +151,7 @@ def test_lanes_that_share_a_state_equal_the_joined_sentences(lanes_first, monkey
         states = padded_lstm(params, embeddings, tokens)[:, :, np.arange(len(tokens)), last]
         return states.reshape(2, 2, 9, 7, SIZE)
 
-    assert_same_values_and_gradients(continued, joined, params, np.ones((9, 7)))
+    assert_same_states(continued, joined, params, np.ones((9, 7)))
 
 
 def test_a_trees_gradient_in_bfloat16_is_near_the_exact_one():

@@ -41,8 +41,8 @@ def pool(first: jax.Array, second: jax.Array, size: int) -> jax.Array:
     return _signed_root(pooled) * _inverse_root(jnp.abs(pooled).sum(-1, keepdims=True))
 
 
-class Mfb(nn.Module):
-    """MFB([guidances joined], feature).
+class MfbFactors(nn.Module):
+    """The two projections of Eq. 1, of a feature and of its guidances.
 
     Each guidance has its own slice of U, so one that many candidates share is projected once.
     """
@@ -61,6 +61,10 @@ class Mfb(nn.Module):
         parts = [project(part) for project, part in zip(self.guide, guidances, strict=True)]
         return sum(parts[1:], parts[0])
 
+
+class Mfb(MfbFactors):
+    """MFB([guidances joined], feature)."""
+
     def __call__(self, feature: jax.Array, *guidances: jax.Array) -> jax.Array:
         return pool(self.query(*guidances), self.key(feature), self.size)
 
@@ -75,7 +79,7 @@ class Mfb(nn.Module):
         return pool(self.query(*guidances), attend(self.key(items)), self.size)
 
 
-class MfbAttention(Mfb):
+class MfbAttention(MfbFactors):
     def setup(self) -> None:
         super().setup()
         self.score = self.param("score", nn.initializers.normal(1), (self.size,))

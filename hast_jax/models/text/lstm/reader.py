@@ -100,15 +100,20 @@ class LstmReader(Reader):
         return Weights(kernels, jnp.stack([own["bias"] for own in (first, *upper)]))
 
     def _input_weights(self, layer: int) -> Mapping[str, jax.Array]:
-        if layer and self.is_initializing():  # This makes them.
-            self.input[layer](jnp.zeros(self.hidden_size))
+        if layer:
+            self._make_input_weights(layer, self.hidden_size)
         return self.input[layer].variables["params"]
+
+    def _make_input_weights(self, layer: int, width: int) -> None:
+        """Flax makes a dense layer's weights only when that layer is called."""
+        if self.is_initializing():
+            self.input[layer](jnp.zeros(width))
 
     def _over_levels(
         self, levels: PrefixLevels, embeddings: jax.Array, train: bool, given: States | None
     ) -> States:
         inputs, states = levels.by_level(take_rows(embeddings, levels.word)), []
-        self.input[0](inputs[0][:1])  # This makes the first layer's weights.
+        self._make_input_weights(0, embeddings.shape[-1])
         for layer, state in enumerate(given or self._blank()):
             cell, by_level = self._cell(layer), []
             for words, parents in zip(inputs, levels.by_level(levels.parent), strict=True):
@@ -133,8 +138,7 @@ class LstmReader(Reader):
         return read_tree(self.arithmetic, self._layers(embeddings), tree, embeddings, given, drop)
 
     def _layers(self, embeddings: jax.Array) -> list[Layer]:
-        if self.is_initializing():  # This makes the first layer's weights.
-            self.input[0](embeddings[:1])
+        self._make_input_weights(0, embeddings.shape[-1])
         return [
             Layer(recurrent=kernel, **self._input_weights(layer))
             for layer, kernel in enumerate(self.recurrent)
