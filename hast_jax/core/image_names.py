@@ -13,7 +13,6 @@ import numpy as np
 
 from hast_jax.errors import UserError
 
-# HEIC cannot be read, but phones often export a JPEG under that ending.
 PHOTO_ENDINGS = (
     ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic".split()
 )

@@ -1,5 +1,6 @@
 """From a file's bytes to the photo as a viewer shows it."""
 
+import importlib.util
 import io
 import re
 import struct
@@ -10,7 +11,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 500_000_000
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+# The reader of HEIC is an extra, because its wheels are under the GPL.
+READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+if READS_HEIC:
+    importlib.import_module("pillow_heif").register_heif_opener()
+    _FORMATS += ("HEIF",)
 # Pillow's readers each have their own way to report damage.
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"

@@ -156,6 +156,7 @@ def test_no_file_is_passed_over_without_a_word(cli, command, path, tmp_path):
     assert (result["found"], content(path)["image_id"]) == (6, [1, 4])
     reasons = {Path(entry["file"]).name: entry["reason"] for entry in result["unreadable"]}
     assert reasons.keys() == {"1.CR2", "3.HEIF", "5.heic", "logo.psd"}
+    assert reasons.pop("5.heic") == "cut off, or in no known image format"
     assert all(reason.endswith("must be converted") for reason in reasons.values())
     assert "Passed over 1 files without a photo's ending: 2.jpg.bak" in cli.messages
 

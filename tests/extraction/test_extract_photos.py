@@ -12,6 +12,7 @@ from PIL import Image
 
 from hast_jax.core.image_names import ImageName
 from hast_jax.errors import UserError
+from hast_jax.extraction import decoding
 from hast_jax.extraction.names import is_photo
 from hast_jax.extraction.photos import open_photos, read_photo
 from tests.extraction.test_extract_backbones import random_photo
@@ -169,3 +170,27 @@ def test_16_bit_colour_is_scaled_unless_that_turns_it_black(tmp_path, value, rea
     else:
         with pytest.raises(UserError, match="range is unknown"):
             read_photo(tmp_path / "1.png")
+
+
+def test_a_heic_photo_is_turned_upright_once(tmp_path):
+    stored = Image.new("RGB", (96, 64), "blue")
+    stored.paste("red", (0, 0, 48, 64))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # A viewer turns it clockwise, which brings the left half to the top.
+    stored.save(tmp_path / "IMG_1.HEIC", "HEIF", exif=exif.tobytes(), quality=95)
+    photo = read_photo(tmp_path / "IMG_1.HEIC")
+    assert photo.size == (64, 96)
+    corners = [photo.getpixel(place) for place in ((8, 8), (56, 88))]
+    np.testing.assert_allclose(corners, [(255, 0, 0), (0, 0, 255)], atol=4)
+
+    whole = (tmp_path / "IMG_1.HEIC").read_bytes()
+    (tmp_path / "cut.heic").write_bytes(whole[:-40])
+    with pytest.raises(UserError, match=r"cut\.heic is cut off"):
+        read_photo(tmp_path / "cut.heic")
+
+
+def test_without_its_reader_a_heic_photo_names_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "READS_HEIC", False)
+    (tmp_path / "1.heic").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0heicmiaf")
+    with pytest.raises(UserError, match="needs `pip install pillow-heif`"):
+        read_photo(tmp_path / "1.heic")
