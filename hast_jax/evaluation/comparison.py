@@ -39,10 +39,12 @@ def compare_metrics(a: Runs, b: Runs, resamples: int = RESAMPLES) -> dict[str, d
     return results
 
 
-def _intervals(tallies: Sequence[Tally], resamples: int) -> list[list[float]]:
+def _intervals(tallies: Sequence[Tally], resamples: int) -> list[list[float] | None]:
     """Returns the 95% interval of each tally's mean. All have the same number of dialogs."""
     table = np.array(tallies, float)  # [metrics, 2, dialogs]
     dialogs, rng, totals = table.shape[-1], np.random.default_rng(0), []
+    if dialogs == 1:  # Every resample would be the same, and the result would look certain.
+        return [None] * len(tallies)
     at_once = max(_DRAWS_AT_ONCE // dialogs, 1)
     for start in range(0, resamples, at_once):
         drawn = rng.integers(dialogs, size=(min(at_once, resamples - start), dialogs))

@@ -44,13 +44,11 @@ def findings(task: Task, figures: Mapping[str, Any], chance: float) -> list[str]
 
 
 def _change(condition: str, name: str, result: Mapping[str, Any]) -> str:
-    (low, high), difference = result["interval"], result["difference"]
+    interval, difference = result["interval"], result["difference"]
     if abs(difference) < 0.0005:
         return f"{condition}, the {name} stays the same."
-    verb, doubt = (
-        "rises" if difference > 0 else "falls",
-        ", which may be chance" * (low <= 0 <= high),
-    )
+    verb = "rises" if difference > 0 else "falls"
+    doubt = ", which may be chance" * (not interval or interval[0] <= 0 <= interval[1])
     return f"{condition}, the {name} {verb} by {abs(difference):.3f}{doubt}."
 
 

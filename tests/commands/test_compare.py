@@ -29,6 +29,14 @@ def test_sides_of_one_and_of_several_files(cli, tmp_path):
     assert "--ranks twice" in cli.error(*command, "--ranks", first, second)
 
 
+def test_one_dialog_has_a_difference_but_no_interval(cli, tmp_path):
+    content = dialog_file([4])
+    first, second = (ranks_file(tmp_path / f"{n}.json", content, n) for n in (1, 2))
+    dialogs = "--dialogs", write_json(tmp_path / "val.json", content)
+    result = cli.result("compare", *dialogs, "--ranks", second, "--ranks", first)
+    assert result["mrr"] == {"a": 0.5, "b": 1, "difference": 0.5, "interval": None}
+
+
 def test_guesses(cli, tmp_path):
     games = write_lines(tmp_path / "guesswhat.valid.jsonl", TRAIN)
     right = [{"game_id": game["id"], "guess": game["object_id"]} for game in TRAIN]

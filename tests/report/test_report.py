@@ -11,6 +11,8 @@ from PIL import Image
 from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.registry import TASKS
 from hast_jax.report.breakdown import MARGINS, cumulative_loss, question_type
+from hast_jax.report.findings import findings
+from hast_jax.runs.trained_run import TrainedRun
 from hast_jax.tasks.guesswhat.categories import category_name
 from hast_jax.tfds_builders.dialogs import Dialog
 from hast_jax.tfds_builders.layouts.opening import open_features
@@ -135,6 +137,15 @@ def test_categories_have_the_names_that_real_games_give_them(real_data):
 )
 def test_pronouns(text, expected):
     assert bool(re.search(TASKS["visdial"].question_tags["with a pronoun"], text)) == expected
+
+
+def test_a_change_seen_in_one_dialog_is_not_called_certain(cli, run_copy):
+    result = report(cli, run_copy, "--limit", 1)
+    assert {change["interval"] for change in result["sensitivity"].values()} == {None}
+    assert "Too few dialogs" in Page(run_copy / "r.html").text
+    result["sensitivity"]["withheld"]["difference"] = -0.25
+    sentences = findings(TrainedRun.load(run_copy).task, result, chance=0.1)
+    assert "Without the history, the MRR falls by 0.250, which may be chance." in sentences
 
 
 def test_failures_ndcg_findings_and_overlaid_curves(cli, run_copy, finished_run, source_copy):
