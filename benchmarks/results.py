@@ -8,16 +8,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks import gain_tables, paper_tables
-from benchmarks.commands import data_flags
+from benchmarks import gain_tables, paper_tables, recipe_tables
 from benchmarks.trial_runs import run_all
-from benchmarks.trials import with_starts
+from benchmarks.trials import Source, with_starts
 from hast_jax.core.console import say
 from hast_jax.core.files import local_path, write_text
 from hast_jax.runs.table_formats import as_markdown
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-TABLES = paper_tables.tables() | gain_tables.tables()
+TABLES = paper_tables.tables() | gain_tables.tables() | recipe_tables.tables()
 
 
 def with_tables(page: str, by_name: Mapping[str, str]) -> str:
@@ -33,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--source_dir", required=True, type=local_path, help="train and val, with their features")
+    add("--dense_dir", type=local_path, help="a val with dense labels, if source_dir has none")
     add("--workdir", required=True, type=local_path, help="gets a run folder for each trial")
     add("--jobs", type=int, default=1, help="runs at a time, which divide the CPU cores")
     add("--tables", nargs="+", choices=TABLES, default=TABLES, help="by default, all")
@@ -40,7 +40,11 @@ def main() -> None:
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     trials = with_starts(own for name in arguments.tables for own in TABLES[name].trials)
-    run_all(trials, arguments.workdir, data_flags(source_dir=arguments.source_dir), arguments.jobs)
+    sources: dict[Source, Path] = {
+        "sample": arguments.source_dir,
+        "annotated": arguments.dense_dir or arguments.source_dir,
+    }
+    run_all(trials, arguments.workdir, sources, arguments.jobs)
     written = {
         name: as_markdown(list(TABLES[name].rows(arguments.workdir))) for name in arguments.tables
     }

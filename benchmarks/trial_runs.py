@@ -11,7 +11,7 @@ from etils import epath
 
 from benchmarks.commands import data_flags
 from benchmarks.jobs import run_jobs
-from benchmarks.trials import FINAL_OWN, LAST_PHASE, Trial
+from benchmarks.trials import BEAMS, EVALUATIONS, Source, Trial
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json, write_json
 from hast_jax.data.synthetic import scenes
@@ -19,7 +19,6 @@ from hast_jax.recipes.loading import load_settings
 from hast_jax.runs.metrics_log import read_log
 
 PROBES_FILE = "history_use.json"
-_SCENES = "generated_scenes"
 
 
 def cpu_minutes(folder: Path) -> float:
@@ -27,14 +26,21 @@ def cpu_minutes(folder: Path) -> float:
     return sum(map(float, _ledger(folder).read_text().split())) / 60
 
 
-def run_all(trials: Mapping[str, Trial], workdir: Path, flags: Sequence[str], jobs: int) -> None:
-    """`jobs` at a time, each on cores of its own. `flags` name the sample to `train`."""
+def run_all(
+    trials: Mapping[str, Trial], workdir: Path, sources: Mapping[Source, Path], jobs: int
+) -> None:
+    """`jobs` at a time, each on cores of its own. `sources` are the folders that the user has."""
+    folders: dict[Source, Path] = {**sources, "scenes": workdir / "generated_scenes"}
+    flags = {
+        name: [] if trial.source == "none" else data_flags(source_dir=folders[trial.source])
+        for name, trial in trials.items()
+    }
     for name, trial in trials.items():
-        _require_unchanged(workdir / name, trial, flags)
-    if any(trial.on_scenes for trial in trials.values()):
-        _write_scenes(workdir / _SCENES)
+        _require_unchanged(workdir / name, trial, flags[name])
+    if any(trial.source == "scenes" for trial in trials.values()):
+        _write_scenes(folders["scenes"])
     starts = {name: trial.start for name, trial in trials.items()}
-    run_jobs(starts, lambda name: _complete(workdir / name, trials[name], flags), jobs)
+    run_jobs(starts, lambda name: _complete(workdir / name, trials[name], flags[name]), jobs)
 
 
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
@@ -42,22 +48,17 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     if not any(results.glob("val*/metrics.json")):  # Training writes the first of these at its end.
         say(f"Training {folder}")
         config, overrides = trial.arguments(folder.parent)
-        train = f"--config={config}", f"--workdir={folder}", *overrides
-        _run_module(folder, "hast_jax.main", *train, *_data(folder, trial, flags), timed=True)
+        train = f"--config={config}", f"--workdir={folder}", *overrides, *flags
+        _run_module(folder, "hast_jax.main", *train, timed=True)
+    last_phase = read_log(epath.Path(folder))[-1]["phase"]
     for name in trial.evaluations:
-        if not (results / name / "metrics.json").exists():
-            weights = ["--checkpoint=latest", f"--history={'own' if name == FINAL_OWN else 'true'}"]
-            if name == LAST_PHASE:  # That phase counts, even if earlier weights scored better.
-                weights = [f"--phase={read_log(epath.Path(folder))[-1]['phase']}"]
-            evaluate = "evaluate", f"--workdir={folder}", f"--output={results / name}"
-            _run_module(folder, "hast_jax.main", *evaluate, *weights)
+        if not (results / name / ("answers.json" if name == BEAMS else "metrics.json")).exists():
+            command = EVALUATIONS[name].replace("PHASE", last_phase).split()
+            places = f"--workdir={folder}", f"--output={results / name}"
+            _run_module(folder, "hast_jax.main", *command, *places)
     if trial.probed and not (folder / PROBES_FILE).exists():
         kind = "latest" if trial.start else "best"  # Others start from the best.
         _run_module(folder, "benchmarks.history_use", str(folder), kind, str(folder / PROBES_FILE))
-
-
-def _data(folder: Path, trial: Trial, flags: Sequence[str]) -> Sequence[str]:
-    return data_flags(source_dir=folder.with_name(_SCENES)) if trial.on_scenes else flags
 
 
 def _write_scenes(folder: Path) -> None:
@@ -69,7 +70,7 @@ def _write_scenes(folder: Path) -> None:
 def _require_unchanged(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     """A finished run is not started again, so `train` has no chance to refuse it."""
     config, overrides = trial.arguments()
-    settings = dataclasses.asdict(load_settings(config, [*overrides, *_data(folder, trial, flags)]))
+    settings = dataclasses.asdict(load_settings(config, [*overrides, *flags]))
     record = Path(f"{folder}.json")
     if folder.exists() and record.exists() and read_json(record) != settings:
         raise SystemExit(f"{folder} was trained with other settings. Use a new --workdir.")

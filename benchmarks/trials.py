@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 SEEDS = (0, 1, 2)
 SHORT_EPOCHS = 2
@@ -13,22 +13,45 @@ _QUICK_VAL = "data.val_limit=128"
 _TRUE_HISTORY = "hast.own_history=0", "model.marks_own_answers=False"
 _TRANSFORMER_PHASE = "hast.epochs=1", "hast.losses=stage_one", "data.train_limit=3200"
 
-# These name folders of a run's results: the final weights, with the true history and with their
-# own, and the best weights of the last phase.
-FINAL, FINAL_OWN, LAST_PHASE = "val_latest", "val_latest_own_history", "last_phase"
+_NO_FEATURES = "data.features=none"
+_GAMES = "data.generated_dialogs=20000"
+
+# These name folders of a run's results. Training itself writes BEST.
+BEST, LAST_PHASE, BEAMS = "val", "last_phase", "beams"
+FINAL, FINAL_OWN = "val_latest", "val_latest_own_history"
+GUESSES = "test_before_hast", "test_after_hast", "test_without_answers"
+# Each gives the command that fills such a folder. PHASE is the run's last phase.
+EVALUATIONS = {
+    FINAL: "evaluate --checkpoint=latest --history=true",
+    FINAL_OWN: "evaluate --checkpoint=latest --history=own",
+    LAST_PHASE: "evaluate --phase=PHASE",
+    BEAMS: "generate --phase=PHASE --limit=1",
+    **{
+        f"without_{own}": f"evaluate --withhold={own}"
+        for own in ("history", "image", "class_names")
+    },
+    GUESSES[0]: "evaluate --split=test --phase=supervised",
+    GUESSES[1]: "evaluate --split=test --phase=hast",
+    GUESSES[2]: "evaluate --split=test --phase=hast --withhold=answers",
+}
+
+# An annotated source has dense labels for its val. A config that generates its data needs none.
+type Source = Literal["sample", "annotated", "scenes", "none"]
 
 
 class Trial(NamedTuple):
-    config: str  # taken at its `:small` size
+    config: str
     overrides: tuple[str, ...] = ()
     start: str = ""  # the trial whose weights it goes on from
     probed: bool = False  # whether its use of the history is measured
     evaluations: tuple[str, ...] = (LAST_PHASE,)
-    on_scenes: bool = False  # whether it takes the generated scenes in place of the sample
+    source: Source = "sample"
+    variants: str = "small"
 
     def arguments(self, workdir: Path = Path()) -> tuple[str, list[str]]:
         start = [f"init_from={workdir / self.start}"] if self.start else []
-        return f"{self.config}:small", [f"--config.{own}" for own in (*self.overrides, *start)]
+        config = f"{self.config}:{self.variants}".removesuffix(":")
+        return config, [f"--config.{own}" for own in (*self.overrides, *start)]
 
 
 def _after(start: str, config: str, *overrides: str, probed: bool = False) -> Trial:
@@ -46,7 +69,7 @@ def _final(start: str, config: str, *overrides: str, own: bool = False) -> Trial
 
 
 def _on_scenes(start: str, *overrides: str) -> Trial:
-    return _final(start, "demo", "data.generated_dialogs=0", *overrides)._replace(on_scenes=True)
+    return _final(start, "demo", "data.generated_dialogs=0", *overrides)._replace(source="scenes")
 
 
 RERANK_DESIGNS = "paper", "top", "residual", "repeats"
@@ -71,6 +94,7 @@ TRIALS = {
     "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(LAST_PHASE, FINAL)),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
     "late_fusion": Trial("late_fusion"),
+    "hacan_exact": _after("hacan", "hacan_hast", "hast.top_k=99", probed=True),
     **{
         f"hacan_{arm}_{seed}": _after("hacan", "hacan_hast", f"seed={seed}", *own, probed=True)
         for seed in SEEDS
@@ -78,7 +102,6 @@ TRIALS = {
     },
     "hciae_no_advantage": _after("hciae", "hciae_hast", *HAST_ARMS["no_advantage"], probed=True),
     "hciae_paper": _after("hciae", "hciae_hast", probed=True),
-    "hacan_exact": _after("hacan", "hacan_hast", "hast.top_k=99", probed=True),
     "without_fca": _short("hacan_hast", "model.co_attention=False"),
     "without_eca": _short("hacan_hast", "model.blocks=1", "model.eca_heads=0"),
     "without_history": _short("hacan_hast", "model.co_attention=False", "model.fuse_history=False"),
@@ -95,7 +118,7 @@ TRIALS = {
     "pool_10": _after("primary", "synergistic", _PAPER, "joint.epochs=1", "model.rerank_pool=10"),
     "generative_paper": _after(
         "generative_primary", "synergistic_generative", _PAPER, "model.rerank_top=10"
-    ),
+    )._replace(evaluations=(LAST_PHASE, BEAMS)),
     "hacan_synergistic_paper": _after("hacan_short", "hacan_synergistic", _PAPER),
     **{
         f"rerank_{own}": _final(
@@ -124,7 +147,9 @@ TRIALS = {
         for arm, own in (("true", _TRUE_HISTORY), ("own", ()))
     },
     "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
-    "transformer": Trial("transformer", ("supervised.epochs=1", _QUICK_VAL), evaluations=()),
+    "transformer": Trial("transformer", ("supervised.epochs=1", _QUICK_VAL), evaluations=(FINAL,)),
+    "transformer_whole": Trial("transformer", evaluations=("without_class_names", "without_image")),
+    "transformer_blind": _final("", "transformer", "supervised.epochs=1", _NO_FEATURES),
     **{
         f"transformer_{arm}": _final(
             "transformer", "transformer", *_TRANSFORMER_PHASE, *own, own=True
@@ -142,6 +167,26 @@ TRIALS = {
         for seed in SEEDS
         for arm in ("placebo", "paper")
     },
+    "before_dense": _short("hciae_hast", _NO_FEATURES)._replace(evaluations=()),
+    "dense": Trial(
+        "hciae_hast",
+        (_NO_FEATURES, "data.train_on_val=0.5"),
+        "before_dense",
+        evaluations=(),
+        source="annotated",
+        variants="small,dense",
+    ),
+    **{
+        f"guesser_{name}": Trial(config, (_GAMES, *own), evaluations=GUESSES, source="none")
+        for name, config, *own in (
+            ("hacan", "guesswhat_hacan_hast"),
+            ("hred", "guesswhat_hred_hast"),
+            ("lstm", "guesswhat_hred_hast", "model.encoder=lstm"),
+        )
+    },
+    "demo": Trial(
+        "demo", evaluations=("without_history", "without_image"), source="none", variants=""
+    ),
 }
 
 

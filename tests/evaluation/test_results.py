@@ -54,15 +54,15 @@ def test_compared_trials_differ_only_in_what_is_tested(control, trial, expected)
 
 def test_a_trial_waits_for_its_start_and_is_not_reused_with_other_settings(tmp_path):
     trials = {"first": Trial("late_fusion"), "next": Trial("demo", start="first")}
-    flags = [f"--config.data.source_dir={tmp_path / 'absent'}"]
+    sources = {"sample": tmp_path / "absent"}
     with pytest.raises(SystemExit, match=r"first stopped; see .*first\.log"):
-        trial_runs.run_all(trials, tmp_path, flags, jobs=1)
+        trial_runs.run_all(trials, tmp_path, sources, jobs=1)
     assert "absent does not exist" in (tmp_path / "first.log").read_text()
     assert not (tmp_path / "next.log").exists()
 
     (tmp_path / "first").mkdir()
     with pytest.raises(SystemExit, match="first was trained with other settings"):
-        trial_runs.run_all(trials, tmp_path, [*flags, "--config.seed=1"], jobs=1)
+        trial_runs.run_all(trials, tmp_path, {"sample": tmp_path / "other"}, jobs=1)
 
 
 @pytest.mark.parametrize("at_once", [2, 5])

@@ -1,0 +1,79 @@
+"""The tables of `docs/results.md` that each show one recipe or one way of using it."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from etils import epath
+
+from benchmarks.page_tables import Row, Table, scores
+from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES, LAST_PHASE
+from hast_jax.core.files import read_json
+from hast_jax.runs.metrics_log import read_log
+from hast_jax.runs.run_folder import RunFolder
+from hast_jax.tfds_builders.visdial_files import read_dialogs
+
+# Each row is a label, a trial and one of its evaluations.
+TRANSFORMER = [
+    ("Two epochs, as in the recipe", "transformer_whole", BEST),
+    ("The same weights, with the class names withheld", "transformer_whole", "without_class_names"),
+    ("The same weights, with the image withheld", "transformer_whole", "without_image"),
+    ("One epoch", "transformer", FINAL),
+    ("One epoch, trained without image features", "transformer_blind", FINAL),
+    ("HACAN after six epochs, for comparison", "hacan", LAST_PHASE),
+]
+DEMO = [
+    ("Nothing withheld", "demo", BEST),
+    ("History withheld", "demo", "without_history"),
+    ("Image withheld", "demo", "without_image"),
+]
+GUESSERS = {"HACAN": "guesser_hacan", "HRED": "guesser_hred", "LSTM": "guesser_lstm"}
+_GUESSES_LABELS = "Before HAST", "After one epoch of HAST", "After HAST, with the answers withheld"
+_BEAM_QUESTIONS = 5
+
+
+def tables() -> dict[str, Table]:
+    return {
+        "beams": Table(["generative_paper"], beam_rows),
+        "dense": Table(["dense"], _dense_rows),
+        "transformer": _scored("Model", TRANSFORMER, ["mrr", "r@1", "r@10", "mean_rank"]),
+        "guessers": Table(list(GUESSERS.values()), _guesser_rows),
+        "demo": _scored("Evaluation on generated data", DEMO, ["mrr"]),
+    }
+
+
+def beam_rows(workdir: Path) -> Iterator[Row]:
+    run = workdir / "generative_paper"
+    records = read_json(run / "evaluation" / BEAMS / "answers.json")
+    val = read_dialogs(RunFolder(run).read_inputs()[1]["val"].dialogs.paths[0])
+    dialog = next(own for own in val.dialogs if own.image_id == records[0]["image_id"])
+    yield "Question", "Likeliest beam", "After re-ranking", "True answer"
+    for record, true in itertools.islice(
+        zip(records, dialog.answers, strict=True), _BEAM_QUESTIONS
+    ):
+        likeliest = max(record["answers"], key=lambda answer: answer["log_probability"])
+        yield record["question"], likeliest["text"], record["answers"][0]["text"], val.answers[true]
+
+
+def _scored(title: str, rows: list[tuple[str, str, str]], metrics: list[str]) -> Table:
+    def lines(workdir: Path) -> Iterator[Row]:
+        found = [scores(workdir, [[trial]], evaluation, metrics) for _, trial, evaluation in rows]
+        yield title, *found[0][0]
+        for (label, *_), (_, line) in zip(rows, found, strict=True):
+            yield label, *line
+
+    return Table([trial for _, trial, _ in rows], lines)
+
+
+def _dense_rows(workdir: Path) -> Iterator[Row]:
+    yield "Epochs of fine-tuning", "NDCG", "MRR"
+    for line in read_log(epath.Path(workdir / "dense")):
+        if "val_mrr" in line:
+            yield f"{line['epoch']:.0f}", f"{line['val_ndcg']:.3f}", f"{line['val_mrr']:.3f}"
+
+
+def _guesser_rows(workdir: Path) -> Iterator[Row]:
+    yield "Error", *GUESSERS
+    for label, evaluation in zip(_GUESSES_LABELS, GUESSES, strict=True):
+        files = (workdir / own / "evaluation" / evaluation for own in GUESSERS.values())
+        yield label, *(f"{read_json(own / 'metrics.json')['error']:.1%}" for own in files)
