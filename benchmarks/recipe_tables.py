@@ -1,15 +1,13 @@
 """The tables of `docs/results.md` that each show one recipe or one way of using it."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from etils import epath
-
 from benchmarks.page_tables import Row, Table, scores
-from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES, LAST_PHASE
+from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES
 from hast_jax.core.files import read_json
-from hast_jax.runs.metrics_log import read_log
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.tfds_builders.visdial_files import read_dialogs
 
@@ -20,7 +18,7 @@ TRANSFORMER = [
     ("The same weights, with the image withheld", "transformer_whole", "without_image"),
     ("One epoch", "transformer", FINAL),
     ("One epoch, trained without image features", "transformer_blind", FINAL),
-    ("HACAN after six epochs, for comparison", "hacan", LAST_PHASE),
+    ("HACAN after six epochs, for comparison", "hacan", BEST),
 ]
 DEMO = [
     ("Nothing withheld", "demo", BEST),
@@ -66,10 +64,11 @@ def _scored(title: str, rows: list[tuple[str, str, str]], metrics: list[str]) ->
 
 
 def _dense_rows(workdir: Path) -> Iterator[Row]:
-    yield "Epochs of fine-tuning", "NDCG", "MRR"
-    for line in read_log(epath.Path(workdir / "dense")):
-        if "val_mrr" in line:
-            yield f"{line['epoch']:.0f}", f"{line['val_ndcg']:.3f}", f"{line['val_mrr']:.3f}"
+    """Reads what training printed, since the run's own log lacks the scores of epoch 0."""
+    printed = (workdir / "dense.log").read_text()
+    lines = re.findall(r"dense epoch (\d+): val mrr ([\d.]+), ndcg ([\d.]+)", printed)
+    yield "Epochs of fine-tuning", "MRR", "NDCG"
+    yield from {line[0]: line for line in lines}.values()  # A resumed run may repeat an epoch.
 
 
 def _guesser_rows(workdir: Path) -> Iterator[Row]:

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from etils import epath
-
 from benchmarks.commands import data_flags
 from benchmarks.jobs import run_jobs
 from benchmarks.trials import BEAMS, EVALUATIONS, Source, Trial
@@ -16,7 +14,6 @@ from hast_jax.core.console import say
 from hast_jax.core.files import read_json, write_json
 from hast_jax.data.synthetic import scenes
 from hast_jax.recipes.loading import load_settings
-from hast_jax.runs.metrics_log import read_log
 
 PROBES_FILE = "history_use.json"
 
@@ -50,10 +47,9 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
         config, overrides = trial.arguments(folder.parent)
         train = f"--config={config}", f"--workdir={folder}", *overrides, *flags
         _run_module(folder, "hast_jax.main", *train, timed=True)
-    last_phase = read_log(epath.Path(folder))[-1]["phase"]
     for name in trial.evaluations:
         if not (results / name / ("answers.json" if name == BEAMS else "metrics.json")).exists():
-            command = EVALUATIONS[name].replace("PHASE", last_phase).split()
+            command = EVALUATIONS[name].split()
             places = f"--workdir={folder}", f"--output={results / name}"
             _run_module(folder, "hast_jax.main", *command, *places)
     if trial.probed and not (folder / PROBES_FILE).exists():

@@ -17,15 +17,14 @@ _NO_FEATURES = "data.features=none"
 _GAMES = "data.generated_dialogs=20000"
 
 # These name folders of a run's results. Training itself writes BEST.
-BEST, LAST_PHASE, BEAMS = "val", "last_phase", "beams"
+BEST, BEAMS = "val", "beams"
 FINAL, FINAL_OWN = "val_latest", "val_latest_own_history"
 GUESSES = "test_before_hast", "test_after_hast", "test_without_answers"
-# Each gives the command that fills such a folder. PHASE is the run's last phase.
+# Each gives the command that fills such a folder.
 EVALUATIONS = {
     FINAL: "evaluate --checkpoint=latest --history=true",
     FINAL_OWN: "evaluate --checkpoint=latest --history=own",
-    LAST_PHASE: "evaluate --phase=PHASE",
-    BEAMS: "generate --phase=PHASE --limit=1",
+    BEAMS: "generate --checkpoint=latest --limit=1",
     **{
         f"without_{own}": f"evaluate --withhold={own}"
         for own in ("history", "image", "class_names")
@@ -44,7 +43,7 @@ class Trial(NamedTuple):
     overrides: tuple[str, ...] = ()
     start: str = ""  # the trial whose weights it goes on from
     probed: bool = False  # whether its use of the history is measured
-    evaluations: tuple[str, ...] = (LAST_PHASE,)
+    evaluations: tuple[str, ...] = ()
     source: Source = "sample"
     variants: str = "small"
 
@@ -55,7 +54,8 @@ class Trial(NamedTuple):
 
 
 def _after(start: str, config: str, *overrides: str, probed: bool = False) -> Trial:
-    return Trial(config, ("supervised.epochs=0", *overrides), start, probed)
+    """The best weights of such a trial may be those that it starts from, so its last ones count."""
+    return Trial(config, ("supervised.epochs=0", *overrides), start, probed, (FINAL,))
 
 
 def _short(config: str, *overrides: str) -> Trial:
@@ -91,7 +91,7 @@ HAST_ARMS = {
 
 # Each comes after the one that it starts from.
 TRIALS = {
-    "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(LAST_PHASE, FINAL)),
+    "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(FINAL,)),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
     "late_fusion": Trial("late_fusion"),
     "hacan_exact": _after("hacan", "hacan_hast", "hast.top_k=99", probed=True),
@@ -110,15 +110,13 @@ TRIALS = {
     "primary": Trial("synergistic", _STAGE_ONE),
     "temperature_1": _short("synergistic", "model.temperature=1.0"),
     "temperature_0.5": _short("synergistic", "model.temperature=0.5"),
-    "generative_primary": Trial(
-        "synergistic_generative", (*_STAGE_ONE, _QUICK_VAL), evaluations=()
-    ),
+    "generative_primary": Trial("synergistic_generative", (*_STAGE_ONE, _QUICK_VAL)),
     "hacan_short": _short("hacan_hast"),
     "synergistic_paper": _after("primary", "synergistic", _PAPER),
     "pool_10": _after("primary", "synergistic", _PAPER, "joint.epochs=1", "model.rerank_pool=10"),
     "generative_paper": _after(
         "generative_primary", "synergistic_generative", _PAPER, "model.rerank_top=10"
-    )._replace(evaluations=(LAST_PHASE, BEAMS)),
+    )._replace(evaluations=(FINAL, BEAMS)),
     "hacan_synergistic_paper": _after("hacan_short", "hacan_synergistic", _PAPER),
     **{
         f"rerank_{own}": _final(
@@ -167,12 +165,11 @@ TRIALS = {
         for seed in SEEDS
         for arm in ("placebo", "paper")
     },
-    "before_dense": _short("hciae_hast", _NO_FEATURES)._replace(evaluations=()),
+    "before_dense": _short("hciae_hast", _NO_FEATURES),
     "dense": Trial(
         "hciae_hast",
         (_NO_FEATURES, "data.train_on_val=0.5"),
         "before_dense",
-        evaluations=(),
         source="annotated",
         variants="small,dense",
     ),
