@@ -53,7 +53,6 @@ ARMS = {
             ("No advantage", "Placebo", "HAST", "HAST renormalised"), HAST_ARMS, strict=True
         )
     },
-    "HAST, k = 99": ["hacan_exact"],
     "HCIAE before the phase": ["hciae"],
     "HCIAE, no advantage": ["hciae_no_advantage"],
     "HCIAE, HAST": ["hciae_paper"],
@@ -63,9 +62,10 @@ CONTRASTS = [
     ("HAST", "Placebo"),
     ("Placebo", "No advantage"),
     ("HAST renormalised", "No advantage"),
-    ("HAST, k = 99", "No advantage"),
     ("HCIAE, HAST", "HCIAE, no advantage"),
 ]
+# This arm costs as much as six others, so it has a table of its own.
+EXACT = {"HAST, k = 99": ["hacan_exact"]}
 _HISTORY_COLUMNS = "Lost without history", "Lost to one wrong answer"
 
 
@@ -74,7 +74,8 @@ def tables() -> dict[str, Table]:
     return {
         "models": Table([name for _, name, _ in MODELS], _model_rows),
         "arms": Table(arms, _arm_rows),
-        "contrasts": Table(arms, contrast_rows),
+        "contrasts": _contrasts(CONTRASTS),
+        "exact": _contrasts([("HAST, k = 99", "No advantage")]),
         **{
             name: Table([row[1] for row in rows], functools.partial(_ablation_rows, rows=rows))
             for name, rows in ABLATIONS.items()
@@ -82,14 +83,20 @@ def tables() -> dict[str, Table]:
     }
 
 
-def contrast_rows(workdir: Path) -> Iterator[Row]:
+def _contrasts(pairs: Sequence[tuple[str, str]]) -> Table:
     """An arm of one seed is set against the other's run with that seed."""
-    yield "Difference", "MRR", *_HISTORY_COLUMNS
-    for arm, control in CONTRASTS:
-        treated = _tallies(workdir, ARMS[arm])
-        untreated = _tallies(workdir, ARMS[control][: len(ARMS[arm])])
-        cells = (difference(untreated[key], treated[key]) for key in ("mrr", *KINDS))
-        yield f"{arm} - {control}", *cells
+    arms = ARMS | EXACT
+    sides = {
+        f"{arm} - {control}": (arms[arm], arms[control][: len(arms[arm])]) for arm, control in pairs
+    }
+
+    def rows(workdir: Path) -> Iterator[Row]:
+        yield "Difference", "MRR", *_HISTORY_COLUMNS
+        for label, both in sides.items():
+            treated, untreated = (_tallies(workdir, names) for names in both)
+            yield label, *(difference(untreated[key], treated[key]) for key in ("mrr", *KINDS))
+
+    return Table([name for both in sides.values() for names in both for name in names], rows)
 
 
 def _model_rows(workdir: Path) -> Iterator[Row]:

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 
-from benchmarks import gain_tables, history_use, paper_tables, trial_runs
+from benchmarks import gain_tables, history_use, trial_runs
 from benchmarks.jobs import run_jobs
 from benchmarks.results import PAGE, TABLES, with_tables
 from benchmarks.trials import FINAL, FINAL_OWN, TRIALS, Trial, with_starts
@@ -98,7 +98,8 @@ def test_contrasts_are_in_points_and_pair_a_single_seed_with_its_twin(tmp_path):
         tallies = {"mrr": mrr.get(name, 0.4), "withheld": 0.1, "tampered": 0.01}
         content = {key: [[10 * mean] * 3, [10] * 3] for key, mean in tallies.items()}
         write_json(tmp_path / name / trial_runs.PROBES_FILE, content)
-    rows = {label: cells[0] for label, *cells in paper_tables.contrast_rows(tmp_path)}
+    lines = [*TABLES["contrasts"].rows(tmp_path), *TABLES["exact"].rows(tmp_path)]
+    rows = {label: cells[0] for label, *cells in lines}
     assert rows["HAST - No advantage"] == "-2.00 (-2.00, -2.00)"
     assert rows["HAST, k = 99 - No advantage"] == "-1.00 (-1.00, -1.00)"
 
