@@ -46,7 +46,8 @@ def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos
     if attributes.get("split") != job.get("split"):
         raise taken(output, "holds another collection, whose ids collide with these")
     unmoved = {*map(_below_root, before)} <= {_below_root(own.name) for own in photos.values()}
-    if attributes.get("images") == job["images"] and unmoved:
+    # A photo can become readable without changing, through a new reader or a new permission.
+    if attributes.get("images") == job["images"] and unmoved and not unreadable:
         say(f"{output} is already complete.")
         return
     folder = output.with_name(f"{output.name}.adding")

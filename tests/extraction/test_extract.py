@@ -11,9 +11,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 from hast_jax.core.parallel import device_count
-from hast_jax.extraction import extending, output, pipeline
+from hast_jax.extraction import decoding, extending, output, pipeline
 from hast_jax.extraction.backbones import Extractor
 from hast_jax.extraction.photos import read_photo
 from hast_jax.main import main
@@ -159,6 +160,17 @@ def test_no_file_is_passed_over_without_a_word(cli, command, path, tmp_path):
     assert reasons.pop("5.heic") == "cut off, or in no known image format"
     assert all(reason.endswith("must be converted") for reason in reasons.values())
     assert "Passed over 1 files without a photo's ending: 2.jpg.bak" in cli.messages
+
+
+def test_an_unchanged_photo_is_added_once_it_can_be_read(cli, command, path, tmp_path, monkeypatch):
+    folder = write_photos(tmp_path / "photos", "1.jpg")
+    Image.new("RGB", (64, 48), "red").save(folder / "2.heic", "HEIF")
+    with monkeypatch.context() as without_reader:
+        without_reader.setattr(decoding, "_FORMATS", ("JPEG",))
+        for _ in range(2):
+            assert len(cli.result(*command(path, images=folder))["unreadable"]) == 1
+    assert cli.result(*command(path, images=folder))["unreadable"] == []
+    assert content(path)["image_id"] == [1, 2]
 
 
 def test_a_cut_zip_says_so(cli, command, path, tmp_path, images):
