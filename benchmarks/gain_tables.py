@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.page_tables import Row, Table, difference, scores
-from benchmarks.trials import FINAL, FINAL_OWN, RERANK_DESIGNS, SEEDS
+from benchmarks.trials import BEST, FINAL, FINAL_OWN, RERANK_DESIGNS, SEEDS
 from hast_jax.core.tallies import Tally
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.tasks.visdial.submissions import dialog_runs
@@ -123,7 +123,8 @@ def _two_stage_rows(workdir: Path) -> Iterator[Row]:
 
 
 def _scene_rows(workdir: Path) -> Iterator[Row]:
-    header, before, *lines = scores(workdir, [["scenes"], *SCENES.values()], FINAL, ["mrr", "r@1"])
+    header, before = scores(workdir, [["scenes"]], BEST, ["mrr", "r@1"])  # The arms start there.
+    _, *lines = scores(workdir, list(SCENES.values()), FINAL, ["mrr", "r@1"])
     placebo, hast = (mrr_tallies([workdir / own for own in arm], None) for arm in SCENES.values())
     yield "Arm", *header, "Gain over the placebo"
     yield "Before the phase", *before, ""

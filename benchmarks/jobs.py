@@ -1,14 +1,19 @@
 """Runs named jobs side by side, each on CPU cores of its own."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 
+from hast_jax.core.console import say
 
-def run_jobs(waits_for: Mapping[str, str], run: Callable[[str], None], at_once: int) -> None:
+
+def run_jobs(
+    waits_for: Mapping[str, str], run: Callable[[str], None], at_once: int
+) -> Iterator[str]:
     """Calls `run` on each name in order, but never before the job that it waits for has ended.
 
-    A job that waits holds no cores, so later jobs go ahead of it. After a failure no job starts.
+    Yields each name once its job is done. A job that waits holds no cores, so later jobs go ahead
+    of it. After a failure no job starts.
     """
     cores = sorted(os.sched_getaffinity(0))
     shares = min(at_once, len(cores))
@@ -29,6 +34,9 @@ def run_jobs(waits_for: Mapping[str, str], run: Callable[[str], None], at_once: 
                 running.add(pool.submit(run_on, idle.pop(), name))
             ended, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
             for job in ended:
+                if (error := job.exception()) and running:
+                    say(f"{error} Waiting for the jobs that still run.")
                 freed, name = job.result()
                 idle.append(freed)
                 unfinished.remove(name)
+                yield name

@@ -1,5 +1,6 @@
 """What the tables of `docs/results.md` share. Their scores are those of the `table` command."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -28,5 +29,5 @@ def scores(
 def difference(before: Sequence[Tally], after: Sequence[Tally]) -> str:
     """Returns the change in points, which are hundredths, with its paired 95% interval."""
     result = compare(before, after)
-    low, high = result["interval"]
+    low, high = result["interval"] or (math.nan, math.nan)
     return f"{100 * result['difference']:+.2f} ({100 * low:+.2f}, {100 * high:+.2f})"

@@ -18,7 +18,7 @@ TRANSFORMER = [
     ("The same weights, with the image withheld", "transformer_whole", "without_image"),
     ("One epoch", "transformer", FINAL),
     ("One epoch, trained without image features", "transformer_blind", FINAL),
-    ("HACAN after six epochs, for comparison", "hacan", BEST),
+    ("HACAN, for comparison", "hacan", BEST),
 ]
 DEMO = [
     ("Nothing withheld", "demo", BEST),

@@ -32,24 +32,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--source_dir", required=True, type=local_path, help="train and val, with their features")
-    add("--dense_dir", type=local_path, help="a val with dense labels, if source_dir has none")
+    add("--dense_dir", type=local_path, help="a val with dense labels, for the table dense")
     add("--workdir", required=True, type=local_path, help="gets a run folder for each trial")
     add("--jobs", type=int, default=1, help="runs at a time, which divide the CPU cores")
     add("--tables", nargs="+", choices=TABLES, default=TABLES, help="by default, all")
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    trials = with_starts(own for name in arguments.tables for own in TABLES[name].trials)
-    sources: dict[Source, Path] = {
-        "sample": arguments.source_dir,
-        "annotated": arguments.dense_dir or arguments.source_dir,
-    }
-    run_all(trials, arguments.workdir, sources, arguments.jobs)
-    written = {
-        name: as_markdown(list(TABLES[name].rows(arguments.workdir))) for name in arguments.tables
-    }
-    write_text(PAGE, with_tables(PAGE.read_text(), written))
-    say(f"Rewrote the tables of {PAGE}")
+    tables = {name: TABLES[name] for name in arguments.tables}
+    if not arguments.dense_dir and tables.pop("dense", None):
+        say("The table dense stays as it is, because it needs --dense_dir.")
+    trials = with_starts(own for table in tables.values() for own in table.trials)
+    sources: dict[Source, Path] = {"sample": arguments.source_dir, "annotated": arguments.dense_dir}
+    finished = set()
+    for trial in run_all(trials, arguments.workdir, sources, arguments.jobs):
+        finished.add(trial)
+        for name, table in tables.items():
+            if trial in table.trials and finished.issuperset(table.trials):
+                text = as_markdown(list(table.rows(arguments.workdir)))
+                write_text(PAGE, with_tables(PAGE.read_text(), {name: text}))
+                say(f"Rewrote the table {name} in {PAGE}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.commands import data_flags
@@ -25,8 +25,8 @@ def cpu_minutes(folder: Path) -> float:
 
 def run_all(
     trials: Mapping[str, Trial], workdir: Path, sources: Mapping[Source, Path], jobs: int
-) -> None:
-    """`jobs` at a time, each on cores of its own. `sources` are the folders that the user has."""
+) -> Iterator[str]:
+    """Runs `jobs` trials at a time, and yields each finished one. `sources` are the user's."""
     folders: dict[Source, Path] = {**sources, "scenes": workdir / "generated_scenes"}
     flags = {
         name: [] if trial.source == "none" else data_flags(source_dir=folders[trial.source])
@@ -37,7 +37,7 @@ def run_all(
     if any(trial.source == "scenes" for trial in trials.values()):
         _write_scenes(folders["scenes"])
     starts = {name: trial.start for name, trial in trials.items()}
-    run_jobs(starts, lambda name: _complete(workdir / name, trials[name], flags[name]), jobs)
+    return run_jobs(starts, lambda name: _complete(workdir / name, trials[name], flags[name]), jobs)
 
 
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:

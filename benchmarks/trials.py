@@ -29,9 +29,9 @@ EVALUATIONS = {
         f"without_{own}": f"evaluate --withhold={own}"
         for own in ("history", "image", "class_names")
     },
-    GUESSES[0]: "evaluate --split=test --phase=supervised",
-    GUESSES[1]: "evaluate --split=test --phase=hast",
-    GUESSES[2]: "evaluate --split=test --phase=hast --withhold=answers",
+    GUESSES[0]: "evaluate --split=test --checkpoint=latest --phase=supervised",
+    GUESSES[1]: "evaluate --split=test --checkpoint=latest",
+    GUESSES[2]: "evaluate --split=test --checkpoint=latest --withhold=answers",
 }
 
 # An annotated source has dense labels for its val. A config that generates its data needs none.
@@ -69,7 +69,9 @@ def _final(start: str, config: str, *overrides: str, own: bool = False) -> Trial
 
 
 def _on_scenes(start: str, *overrides: str) -> Trial:
-    return _final(start, "demo", "data.generated_dialogs=0", *overrides)._replace(source="scenes")
+    overrides = "data.generated_dialogs=0", *overrides
+    trial = _final(start, "demo", *overrides) if start else Trial("demo", overrides)
+    return trial._replace(source="scenes")
 
 
 RERANK_DESIGNS = "paper", "top", "residual", "repeats"
@@ -110,7 +112,7 @@ TRIALS = {
     "primary": Trial("synergistic", _STAGE_ONE),
     "temperature_1": _short("synergistic", "model.temperature=1.0"),
     "temperature_0.5": _short("synergistic", "model.temperature=0.5"),
-    "generative_primary": Trial("synergistic_generative", (*_STAGE_ONE, _QUICK_VAL)),
+    "generative_primary": Trial("synergistic_generative", _STAGE_ONE),
     "hacan_short": _short("hacan_hast"),
     "synergistic_paper": _after("primary", "synergistic", _PAPER),
     "pool_10": _after("primary", "synergistic", _PAPER, "joint.epochs=1", "model.rerank_pool=10"),

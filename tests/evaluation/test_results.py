@@ -56,7 +56,7 @@ def test_a_trial_waits_for_its_start_and_is_not_reused_with_other_settings(tmp_p
     trials = {"first": Trial("late_fusion"), "next": Trial("demo", start="first")}
     sources = {"sample": tmp_path / "absent"}
     with pytest.raises(SystemExit, match=r"first stopped; see .*first\.log"):
-        trial_runs.run_all(trials, tmp_path, sources, jobs=1)
+        list(trial_runs.run_all(trials, tmp_path, sources, jobs=1))
     assert "absent does not exist" in (tmp_path / "first.log").read_text()
     assert not (tmp_path / "next.log").exists()
 
@@ -78,7 +78,8 @@ def test_a_job_that_waits_leaves_its_cores_to_a_later_one(monkeypatch, at_once):
         ended.append(name)
         later_ended.set()
 
-    run_jobs({"first": "", "next": "first", "later": ""}, run, at_once)
+    *_, last = run_jobs({"first": "", "next": "first", "later": ""}, run, at_once)
+    assert last == "next"
     assert ended == ["later", "first", "next"]
     assert sorted([cores["first"], cores["later"]]) == [[3], [7]]
 
