@@ -40,7 +40,8 @@ def main() -> None:
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     tables = {name: TABLES[name] for name in arguments.tables}
-    if not arguments.dense_dir and tables.pop("dense", None):
+    if "dense" in tables and not arguments.dense_dir:
+        del tables["dense"]
         say("The table dense stays as it is, because it needs --dense_dir.")
     trials = with_starts(own for table in tables.values() for own in table.trials)
     sources: dict[Source, Path] = {"sample": arguments.source_dir, "annotated": arguments.dense_dir}
