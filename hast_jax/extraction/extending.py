@@ -18,6 +18,7 @@ from hast_jax.core.console import progress, say
 from hast_jax.core.files import atomically
 from hast_jax.core.image_names import ImageName
 from hast_jax.core.storage import locked
+from hast_jax.errors import UserError
 from hast_jax.extraction.feature_file import Job, storable, summary, taken
 from hast_jax.extraction.output import NoReadablePhotoError
 from hast_jax.extraction.photos import PhotoFile, fingerprint
@@ -39,21 +40,22 @@ class _Held(NamedTuple):
 
 def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos], None]) -> None:
     """`write` extracts some of the photos to a new file."""
-    unreadable = summary(output, job)["unreadable"]
+    unreadable = {PurePath(own["file"]).name for own in summary(output, job)["unreadable"]}
     with h5py.File(output, "r", locking=False) as file:
         attributes = dict(file.attrs)
         before = file["photo_names"].asstr()[()] if "photo_names" in file else []
+        known = set(file["image_id"][()].tolist())
+    left_out = [own for key, own in photos.items() if key not in known]
     if attributes.get("split") != job.get("split"):
         raise taken(output, "holds another collection, whose ids collide with these")
     unmoved = {*map(_below_root, before)} <= {_below_root(own.name) for own in photos.values()}
-    # A photo can become readable without changing, through a new reader or a new permission.
-    if attributes.get("images") == job["images"] and unmoved and not unreadable:
+    if attributes.get("images") == job["images"] and unmoved and not any(map(_readable, left_out)):
         say(f"{output} is already complete.")
         return
     folder = output.with_name(f"{output.name}.adding")
     with locked(folder, f"Another extract is writing {output}. Wait for it."):
         try:
-            held = _held(output, photos, [own["file"] for own in unreadable])
+            held = _held(output, photos, unreadable)
             names, new = _recognised(output, held, photos)
             added = folder / f"{job['images']}_{len(held.ids)}.h5"
             if new and not added.exists():
@@ -69,14 +71,23 @@ def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos
             shutil.rmtree(folder)
 
 
-def _held(output: Path, photos: Photos, unreadable: list[str]) -> _Held:
+def _readable(photo: PhotoFile) -> bool:
+    """A photo can become readable without changing, through a new reader or a new permission."""
+    try:
+        photo.read()
+    except UserError:
+        return False
+    return True
+
+
+def _held(output: Path, photos: Photos, failed: set[str]) -> _Held:
     with h5py.File(output, "r", locking=False) as file:
         ids, listing = file["image_id"][()].tolist(), file.attrs.get("images")
         if "photo_digests" in file:
             names = file["photo_names"].asstr()[()].tolist()
             return _Held(ids, names, file["photo_digests"][()].tolist())
     # Release 0.1.0 kept one fingerprint of all its photos, so they must all be here, untouched.
-    known, failed = set(ids), {PurePath(own).name for own in unreadable}
+    known = set(ids)
     before = {key: own for key, own in photos.items() if key in known or own.path.name in failed}
     if fingerprint(before) != listing:
         raise taken(output, "was not made with the same images")
