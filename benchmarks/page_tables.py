@@ -26,6 +26,14 @@ def scores(
     return [line[-len(metrics) :] for line in cells(rows, metrics)]
 
 
+def scores_of_each(
+    workdir: Path, runs: Iterable[tuple[str, str]], metrics: Sequence[str]
+) -> list[Row]:
+    """Returns what `scores` does, for single trials that each name an evaluation of their own."""
+    found = [scores(workdir, [[trial]], evaluation, metrics) for trial, evaluation in runs]
+    return [found[0][0], *(line for _, line in found)]
+
+
 def difference(before: Sequence[Tally], after: Sequence[Tally]) -> str:
     """Returns the change in points, which are hundredths, with its paired 95% interval."""
     result = compare(before, after)

@@ -8,7 +8,7 @@ from typing import Any
 from etils import epath
 
 from benchmarks.history_use import KINDS, read_tallies
-from benchmarks.page_tables import Row, Table, difference, scores
+from benchmarks.page_tables import Row, Table, difference, scores_of_each
 from benchmarks.trial_runs import PROBES_FILE, cpu_minutes
 from benchmarks.trials import BEST, FINAL, HAST_ARMS, SEEDS, SHORT_EPOCHS, TRIALS, lineage
 from hast_jax.core.tallies import Tally
@@ -101,12 +101,10 @@ def _contrasts(pairs: Sequence[tuple[str, str]]) -> Table:
 
 def _model_rows(workdir: Path) -> Iterator[Row]:
     metrics = "mrr", "r@1", "r@5", "r@10", "mean_rank", "stage_one.mrr"
-    found = [
-        scores(workdir, [[name]], FINAL if TRIALS[name].start else BEST, metrics)
-        for _, name, _ in MODELS
-    ]
-    yield "Model", "Epochs", *found[0][0], "Stage one at 3 epochs", "Minutes", "Paper's MRR"
-    for (label, name, paper), (_, line) in zip(MODELS, found, strict=True):
+    runs = [(name, FINAL if TRIALS[name].start else BEST) for _, name, _ in MODELS]
+    header, *lines = scores_of_each(workdir, runs, metrics)
+    yield "Model", "Epochs", *header, "Stage one at 3 epochs", "Minutes", "Paper's MRR"
+    for (label, name, paper), line in zip(MODELS, lines, strict=True):
         epochs = _epochs(workdir, name)
         third = f"{epochs[2].get('val_stage_one_mrr', epochs[2]['val_mrr']):.3f}"
         minutes = f"{sum(cpu_minutes(workdir / own) for own in lineage(name)):.0f}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.page_tables import Row, Table, scores
+from benchmarks.page_tables import Row, Table, scores_of_each
 from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES
 from hast_jax.core.files import read_json
 from hast_jax.runs.run_folder import RunFolder
@@ -32,7 +32,7 @@ _BEAM_QUESTIONS = 5
 
 def tables() -> dict[str, Table]:
     return {
-        "beams": Table(["generative_paper"], beam_rows),
+        "beams": Table(["generative_paper"], _beam_rows),
         "dense": Table(["dense"], _dense_rows),
         "transformer": _scored("Model", TRANSFORMER, ["mrr", "r@1", "r@10", "mean_rank"]),
         "guessers": Table(list(GUESSERS.values()), _guesser_rows),
@@ -40,7 +40,7 @@ def tables() -> dict[str, Table]:
     }
 
 
-def beam_rows(workdir: Path) -> Iterator[Row]:
+def _beam_rows(workdir: Path) -> Iterator[Row]:
     run = workdir / "generative_paper"
     records = read_json(run / "evaluation" / BEAMS / "answers.json")
     val = read_dialogs(RunFolder(run).read_inputs()[1]["val"].dialogs.paths[0])
@@ -55,9 +55,9 @@ def beam_rows(workdir: Path) -> Iterator[Row]:
 
 def _scored(title: str, rows: list[tuple[str, str, str]], metrics: list[str]) -> Table:
     def lines(workdir: Path) -> Iterator[Row]:
-        found = [scores(workdir, [[trial]], evaluation, metrics) for _, trial, evaluation in rows]
-        yield title, *found[0][0]
-        for (label, *_), (_, line) in zip(rows, found, strict=True):
+        header, *found = scores_of_each(workdir, [row[1:] for row in rows], metrics)
+        yield title, *header
+        for (label, *_), line in zip(rows, found, strict=True):
             yield label, *line
 
     return Table([trial for _, trial, _ in rows], lines)

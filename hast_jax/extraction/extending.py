@@ -44,8 +44,8 @@ def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos
     with h5py.File(output, "r", locking=False) as file:
         attributes = dict(file.attrs)
         before = file["photo_names"].asstr()[()] if "photo_names" in file else []
-        known = set(file["image_id"][()].tolist())
-    left_out = [own for key, own in photos.items() if key not in known]
+        ids = file["image_id"][()].tolist()
+    left_out = (photos[key] for key in photos.keys() - ids)
     if attributes.get("split") != job.get("split"):
         raise taken(output, "holds another collection, whose ids collide with these")
     unmoved = {*map(_below_root, before)} <= {_below_root(own.name) for own in photos.values()}
@@ -55,7 +55,7 @@ def extend(output: Path, job: Job, photos: Photos, write: Callable[[Path, Photos
     folder = output.with_name(f"{output.name}.adding")
     with locked(folder, f"Another extract is writing {output}. Wait for it."):
         try:
-            held = _held(output, photos, unreadable)
+            held = _held(output, ids, photos, unreadable)
             names, new = _recognised(output, held, photos)
             added = folder / f"{job['images']}_{len(held.ids)}.h5"
             if new and not added.exists():
@@ -80,9 +80,9 @@ def _readable(photo: PhotoFile) -> bool:
     return True
 
 
-def _held(output: Path, photos: Photos, failed: set[str]) -> _Held:
+def _held(output: Path, ids: list[int], photos: Photos, failed: set[str]) -> _Held:
     with h5py.File(output, "r", locking=False) as file:
-        ids, listing = file["image_id"][()].tolist(), file.attrs.get("images")
+        listing = file.attrs.get("images")
         if "photo_digests" in file:
             names = file["photo_names"].asstr()[()].tolist()
             return _Held(ids, names, file["photo_digests"][()].tolist())
