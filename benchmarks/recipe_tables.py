@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.page_tables import Row, Table, scores_of_each
-from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES
+from benchmarks.trials import BEAMS, BEST, FINAL, GUESSES, WITHOUT
+from hast_jax.commands.generate import ANSWERS_FILE
 from hast_jax.core.files import read_json
 from hast_jax.runs.run_folder import RunFolder
 from hast_jax.tfds_builders.visdial_files import read_dialogs
@@ -14,16 +15,20 @@ from hast_jax.tfds_builders.visdial_files import read_dialogs
 # Each row is a label, a trial and one of its evaluations.
 TRANSFORMER = [
     ("Two epochs, as in the recipe", "transformer_whole", BEST),
-    ("The same weights, with the class names withheld", "transformer_whole", "without_class_names"),
-    ("The same weights, with the image withheld", "transformer_whole", "without_image"),
+    (
+        "The same weights, with the class names withheld",
+        "transformer_whole",
+        WITHOUT["class_names"],
+    ),
+    ("The same weights, with the image withheld", "transformer_whole", WITHOUT["image"]),
     ("One epoch", "transformer", FINAL),
     ("One epoch, trained without image features", "transformer_blind", FINAL),
     ("HACAN, for comparison", "hacan", BEST),
 ]
 DEMO = [
     ("Nothing withheld", "demo", BEST),
-    ("History withheld", "demo", "without_history"),
-    ("Image withheld", "demo", "without_image"),
+    ("History withheld", "demo", WITHOUT["history"]),
+    ("Image withheld", "demo", WITHOUT["image"]),
 ]
 GUESSERS = {"HACAN": "guesser_hacan", "HRED": "guesser_hred", "LSTM": "guesser_lstm"}
 _GUESSES_LABELS = "Before HAST", "After one epoch of HAST", "After HAST, with the answers withheld"
@@ -42,7 +47,7 @@ def tables() -> dict[str, Table]:
 
 def _beam_rows(workdir: Path) -> Iterator[Row]:
     run = workdir / "generative_paper"
-    records = read_json(run / "evaluation" / BEAMS / "answers.json")
+    records = read_json(run / "evaluation" / BEAMS / ANSWERS_FILE)
     val = read_dialogs(RunFolder(run).read_inputs()[1]["val"].dialogs.paths[0])
     dialog = next(own for own in val.dialogs if own.image_id == records[0]["image_id"])
     yield "Question", "Likeliest beam", "After re-ranking", "True answer"

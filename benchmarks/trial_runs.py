@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.commands import data_flags
 from benchmarks.jobs import run_jobs
 from benchmarks.trials import BEAMS, EVALUATIONS, Source, Trial
+from hast_jax.commands.generate import ANSWERS_FILE
 from hast_jax.core.console import say
 from hast_jax.core.files import read_json, write_json
 from hast_jax.data.synthetic import scenes
@@ -48,7 +49,7 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
         train = f"--config={config}", f"--workdir={folder}", *overrides, *flags
         _run_module(folder, "hast_jax.main", *train, timed=True)
     for name in trial.evaluations:
-        if not (results / name / ("answers.json" if name == BEAMS else "metrics.json")).exists():
+        if not (results / name / (ANSWERS_FILE if name == BEAMS else "metrics.json")).exists():
             command = EVALUATIONS[name].split()
             places = f"--workdir={folder}", f"--output={results / name}"
             _run_module(folder, "hast_jax.main", *command, *places)

@@ -19,16 +19,14 @@ _GAMES = "data.generated_dialogs=20000"
 # These name folders of a run's results. Training itself writes BEST.
 BEST, BEAMS = "val", "beams"
 FINAL, FINAL_OWN = "val_latest", "val_latest_own_history"
+WITHOUT = {part: f"without_{part}" for part in ("history", "image", "class_names")}
 GUESSES = "test_before_hast", "test_after_hast", "test_without_answers"
 # Each gives the command that fills such a folder.
 EVALUATIONS = {
     FINAL: "evaluate --checkpoint=latest --history=true",
     FINAL_OWN: "evaluate --checkpoint=latest --history=own",
     BEAMS: "generate --checkpoint=latest --limit=1",
-    **{
-        f"without_{own}": f"evaluate --withhold={own}"
-        for own in ("history", "image", "class_names")
-    },
+    **{folder: f"evaluate --withhold={part}" for part, folder in WITHOUT.items()},
     GUESSES[0]: "evaluate --split=test --checkpoint=latest --phase=supervised",
     GUESSES[1]: "evaluate --split=test --checkpoint=latest",
     GUESSES[2]: "evaluate --split=test --checkpoint=latest --withhold=answers",
@@ -148,7 +146,9 @@ TRIALS = {
     },
     "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
     "transformer": Trial("transformer", ("supervised.epochs=1", _QUICK_VAL), evaluations=(FINAL,)),
-    "transformer_whole": Trial("transformer", evaluations=("without_class_names", "without_image")),
+    "transformer_whole": Trial(
+        "transformer", evaluations=(WITHOUT["class_names"], WITHOUT["image"])
+    ),
     "transformer_blind": _final("", "transformer", "supervised.epochs=1", _NO_FEATURES),
     **{
         f"transformer_{arm}": _final(
@@ -184,7 +184,7 @@ TRIALS = {
         )
     },
     "demo": Trial(
-        "demo", evaluations=("without_history", "without_image"), source="none", variants=""
+        "demo", evaluations=(WITHOUT["history"], WITHOUT["image"]), source="none", variants=""
     ),
 }
 

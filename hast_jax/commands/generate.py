@@ -21,7 +21,7 @@ from hast_jax.runs.trained_run import TrainedRun
 
 # Beams on one device at a time; each has logits over the whole vocabulary for every round.
 BEAMS_PER_DEVICE = 128
-_ANSWERS = "answers.json"
+ANSWERS_FILE = "answers.json"
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.beam_width > BEAMS_PER_DEVICE:
         raise UserError(f"--beam_width must be at most {BEAMS_PER_DEVICE}.")
     request = assemble(Request, arguments)
-    output, trained = request.named_output([_ANSWERS]), request.load(arguments.workdir[0])
+    output, trained = request.named_output([ANSWERS_FILE]), request.load(arguments.workdir[0])
     if trained.model.frozen:
         raise UserError(f"{trained.path} is a vlm run, which has no beam search. Use `chat`.")
     if not trained.model.scorer.generative:
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             "as the config synergistic_generative does."
         )
     split = trained.split(arguments.split, request.data).subset(slice(arguments.limit))
-    output = output or request.default_output(trained, split, [_ANSWERS])
+    output = output or request.default_output(trained, split, [ANSWERS_FILE])
     if not output:
         raise UserError(
             f"{trained.path} is read-only. Name a folder for the answers with --output."
@@ -50,9 +50,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         for index in sorted(beams)
         for record in _records(trained, split, index, *beams[index])
     ]
-    output.write({_ANSWERS: records}, indent={_ANSWERS: 1})
+    output.write({ANSWERS_FILE: records}, indent={ANSWERS_FILE: 1})
     summary = {
-        "answers": str(output.path / _ANSWERS),
+        "answers": str(output.path / ANSWERS_FILE),
         "dialogs": len(split),
         "rounds": len(records),
     }

@@ -1,0 +1,77 @@
+"""From finished runs to the tables of docs/results.md."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from benchmarks import gain_tables, history_use, trial_runs
+from benchmarks.results import PAGE, TABLES, with_tables
+from benchmarks.trials import FINAL, FINAL_OWN, TRIALS, with_starts
+from hast_jax.core.files import read_json, write_json
+from hast_jax.runs.trained_run import TrainedRun
+
+
+def test_history_use_agrees_with_evaluate_and_report(cli, run_copy, tmp_path):
+    tallies = history_use.measure(TrainedRun.load(run_copy, kind="latest"))
+    output = "--output", tmp_path / "report.html"
+    report = cli.result("report", "--workdir", run_copy, "--checkpoint", "latest", *output)
+    assert tallies["mrr"].mean == pytest.approx(report["metrics"]["mrr"])
+    for kind in history_use.KINDS:
+        assert tallies[kind].mean == pytest.approx(-report["sensitivity"][kind]["difference"])
+
+
+def test_contrasts_are_in_points_and_pair_a_single_seed_with_its_twin(tmp_path):
+    mrr = {"hacan_no_advantage_1": 0.44, "hacan_no_advantage_2": 0.42, "hacan_exact": 0.39}
+    for name in TRIALS:
+        tallies = {"mrr": mrr.get(name, 0.4), "withheld": 0.1, "tampered": 0.01}
+        content = {key: [[10 * mean] * 3, [10] * 3] for key, mean in tallies.items()}
+        write_json(tmp_path / name / trial_runs.PROBES_FILE, content)
+    lines = [*TABLES["contrasts"].rows(tmp_path), *TABLES["exact"].rows(tmp_path)]
+    rows = {label: cells[0] for label, *cells in lines}
+    assert rows["HAST - No advantage"] == "-2.00 (-2.00, -2.00)"
+    assert rows["HAST, k = 99 - No advantage"] == "-1.00 (-1.00, -1.00)"
+
+
+def test_a_history_table_has_the_scores_of_table_and_the_gains_in_one_half(
+    finished_run, source_dir, tmp_path
+):
+    dialogs = read_json(source_dir / "visdial_1.0_val.json")["data"]["dialogs"]
+
+    def records(true_rank):
+        for number, dialog in enumerate(dialogs):
+            for round_id, turn in enumerate(dialog["dialog"], start=1):
+                ranks = np.arange(len(turn["answer_options"])) - turn["gt_index"]
+                ranks = (ranks + true_rank(number) - 1) % len(ranks) + 1
+                yield {
+                    "image_id": dialog["image_id"],
+                    "round_id": round_id,
+                    "ranks": ranks.tolist(),
+                }
+
+    # The second arm gains only with its own history, and only on the last three of five dialogs.
+    for size, name in enumerate("ab", start=1):
+        run = shutil.copytree(finished_run, tmp_path / name)
+        write_json(run / "config.json", read_json(run / "config.json") | {"batch_size": size})
+        for folder in (FINAL, FINAL_OWN):
+            gains = (name, folder) == ("b", FINAL_OWN)
+            ranks = records(lambda number, gains=gains: 2 - (gains and number >= 2))
+            write_json(run / "evaluation" / folder / "ranks.json", list(ranks))
+            write_json(run / "evaluation" / folder / "metrics.json", {"mrr": 0.5 + 0.25 * gains})
+    none, arms = "+0.00 (+0.00, +0.00)", {"A": ["a"], "B": ["b"]}
+    for half, gain in enumerate((none, "+50.00 (+50.00, +50.00)")):
+        assert list(gain_tables.history_rows(tmp_path, half, arms))[1:] == [
+            ("A", "0.5000", "0.5000", "", ""),
+            ("B", "0.5000", "0.7500", none, gain),
+        ]
+
+
+def test_only_the_marked_tables_are_rewritten():
+    page = "Text\n\n<!-- table: a -->\n\n| old |\n|---|\n\nMore\n\n| kept |\n"
+    page += "\n<!-- table: b -->\n\n| not asked for |\n"
+    assert with_tables(page, {"a": "| new |\n"}) == page.replace("| old |\n|---|", "| new |")
+    assert list(with_starts(["pool_10"])) == ["primary", "pool_10"]
+    assert {name for table in TABLES.values() for name in table.trials} <= TRIALS.keys()
+    marked = set(re.findall(r"<!-- table: (\w+) -->\n\n\|", PAGE.read_text()))
+    assert marked == TABLES.keys()
