@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.commands import data_flags
 from benchmarks.jobs import run_jobs
@@ -22,6 +23,10 @@ PROBES_FILE = "history_use.json"
 def cpu_minutes(folder: Path) -> float:
     """Of all attempts at the training command, its compiling and evaluations included."""
     return sum(map(float, _ledger(folder).read_text().split())) / 60
+
+
+def recorded_settings(folder: Path) -> dict[str, Any]:
+    return read_json(_record(folder))
 
 
 def run_all(
@@ -43,7 +48,8 @@ def run_all(
 
 def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     results = folder / "evaluation"
-    if not any(results.glob("val*/metrics.json")):  # Training writes the first of these at its end.
+    # Training writes the first of these files at its end.
+    if trial.trained and not any(results.glob("val*/metrics.json")):
         say(f"Training {folder}")
         config, overrides = trial.arguments(folder.parent)
         train = f"--config={config}", f"--workdir={folder}", *overrides, *flags
@@ -51,11 +57,20 @@ def _complete(folder: Path, trial: Trial, flags: Sequence[str]) -> None:
     for name in trial.evaluations:
         if not (results / name / (ANSWERS_FILE if name == BEAMS else "metrics.json")).exists():
             command = EVALUATIONS[name].split()
-            places = f"--workdir={folder}", f"--output={results / name}"
+            places = *_scored_model(folder, trial), f"--output={results / name}"
             _run_module(folder, "hast_jax.main", *command, *places)
     if trial.probed and not (folder / PROBES_FILE).exists():
         kind = "latest" if trial.start else "best"  # Others start from the best.
         _run_module(folder, "benchmarks.history_use", str(folder), kind, str(folder / PROBES_FILE))
+
+
+def _scored_model(folder: Path, trial: Trial) -> list[str]:
+    if trial.trained:
+        return [f"--workdir={folder}"]
+    settings = recorded_settings(folder)
+    model, source = settings["model"]["pretrained"], settings["data"]["source_dir"]
+    photos = [f"--images={source}"] if trial.source == "photos" else []
+    return [f"--model={model}", f"--source_dir={source}", *photos]
 
 
 def _write_scenes(folder: Path) -> None:
@@ -68,7 +83,7 @@ def _require_unchanged(folder: Path, trial: Trial, flags: Sequence[str]) -> None
     """A finished run is not started again, so `train` has no chance to refuse it."""
     config, overrides = trial.arguments()
     settings = dataclasses.asdict(load_settings(config, [*overrides, *flags]))
-    record = Path(f"{folder}.json")
+    record = _record(folder)
     if folder.exists() and record.exists() and read_json(record) != settings:
         raise SystemExit(f"{folder} was trained with other settings. Use a new --workdir.")
     write_json(record, settings)
@@ -84,6 +99,10 @@ def _run_module(folder: Path, *arguments: str, timed: bool = False) -> None:
             print(usage.ru_utime + usage.ru_stime, file=ledger)
     if process.returncode:
         raise SystemExit(f"{folder.name} stopped; see {log.name}. The same command goes on.")
+
+
+def _record(folder: Path) -> Path:
+    return Path(f"{folder}.json")
 
 
 def _ledger(folder: Path) -> Path:

@@ -17,12 +17,14 @@ _NO_FEATURES = "data.features=none"
 _GAMES = "data.generated_dialogs=20000"
 
 # These name folders of a run's results. Training itself writes BEST.
-BEST, BEAMS = "val", "beams"
+BEST, BEAMS, FIRST_DIALOGS = "val", "beams", "first_dialogs"
 FINAL, FINAL_OWN = "val_latest", "val_latest_own_history"
 WITHOUT = {part: f"without_{part}" for part in ("history", "image", "class_names")}
 GUESSES = "test_before_hast", "test_after_hast", "test_without_answers"
 # Each gives the command that fills such a folder.
 EVALUATIONS = {
+    BEST: "evaluate",
+    FIRST_DIALOGS: "evaluate --limit=100",
     FINAL: "evaluate --checkpoint=latest --history=true",
     FINAL_OWN: "evaluate --checkpoint=latest --history=own",
     BEAMS: "generate --checkpoint=latest --limit=1",
@@ -32,8 +34,9 @@ EVALUATIONS = {
     GUESSES[2]: "evaluate --split=test --checkpoint=latest --withhold=answers",
 }
 
-# An annotated source has dense labels for its val. A config that generates its data needs none.
-type Source = Literal["sample", "annotated", "scenes", "none"]
+# An annotated source has dense labels for its val, and one of photos has its val's photos.
+# A config that generates its data needs none.
+type Source = Literal["sample", "annotated", "photos", "scenes", "none"]
 
 
 class Trial(NamedTuple):
@@ -44,6 +47,7 @@ class Trial(NamedTuple):
     evaluations: tuple[str, ...] = ()
     source: Source = "sample"
     variants: str = "small"
+    trained: bool = True  # Otherwise the config's pretrained model is scored as it was published.
 
     def arguments(self, workdir: Path = Path()) -> tuple[str, list[str]]:
         start = [f"init_from={workdir / self.start}"] if self.start else []
@@ -183,6 +187,11 @@ TRIALS = {
             ("lstm", "guesswhat_hred_hast", "model.encoder=lstm"),
         )
     },
+    "published": Trial("vlm", evaluations=(FIRST_DIALOGS,), trained=False),
+    "vlm": Trial("vlm", (_NO_FEATURES,), evaluations=(FIRST_DIALOGS,)),
+    "published_photos": Trial(
+        "vlm", evaluations=(BEST, WITHOUT["image"]), source="photos", trained=False
+    ),
     "demo": Trial(
         "demo", evaluations=(WITHOUT["history"], WITHOUT["image"]), source="none", variants=""
     ),

@@ -5,12 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks import gain_tables, history_use, trial_runs
 from benchmarks.results import PAGE, TABLES, with_tables
 from benchmarks.trials import FINAL, FINAL_OWN, TRIALS, with_starts
 from hast_jax.core.files import read_json, write_json
 from hast_jax.runs.trained_run import TrainedRun
+from tests.tiny_llama import write_llama
 
 
 def test_history_use_agrees_with_evaluate_and_report(cli, run_copy, tmp_path):
@@ -75,3 +77,20 @@ def test_only_the_marked_tables_are_rewritten():
     assert {name for table in TABLES.values() for name in table.trials} <= TRIALS.keys()
     marked = set(re.findall(r"<!-- table: (\w+) -->\n\n\|", PAGE.read_text()))
     assert marked == TABLES.keys()
+
+
+def test_the_table_of_photos_has_what_evaluate_prints(source_copy, tmp_path):
+    model = write_llama(tmp_path / "model", sees=True)
+    for dialog in read_json(source_copy / "visdial_1.0_val.json")["data"]["dialogs"][:2]:
+        Image.new("RGB", (8, 8), "red").save(source_copy / f"{dialog['image_id']}.png")
+    name, workdir = "published_photos", tmp_path / "runs"
+    trials = {name: TRIALS[name]._replace(overrides=(f"model.pretrained={model}",))}
+    assert list(trial_runs.run_all(trials, workdir, {"photos": source_copy}, jobs=1)) == [name]
+
+    _, *rows = TABLES["photos"].rows(workdir)
+    for row, folder, sees in zip(rows, ("without_image", "val"), (False, True), strict=True):
+        printed = read_json(workdir / name / "evaluation" / folder / "metrics.json")
+        assert printed["photos"] is sees
+        assert row[1:3] == ("2", f"{printed['mrr']:.4f}")
+    gain = float(rows[1][-1].split()[0])
+    assert gain == pytest.approx(100 * (float(rows[1][2]) - float(rows[0][2])), abs=0.02)
