@@ -7,6 +7,7 @@ from benchmarks.page_tables import Row, Table, difference
 from benchmarks.trial_runs import recorded_settings
 from benchmarks.trials import BEST, FIRST_DIALOGS, WITHOUT
 from hast_jax.data.preparation import find_splits
+from hast_jax.runs.table_formats import rounded, title_of
 from hast_jax.tasks.visdial.data import VisdialData
 from hast_jax.tasks.visdial.submissions import dialog_runs
 
@@ -21,7 +22,7 @@ PHOTOS: Comparison = {
     "Without the photo": ("published_photos", WITHOUT["image"]),
     "With the photo": ("published_photos", BEST),
 }
-_FORMATS = {"mrr": ".4f", "r@1": ".4f", "r@10": ".4f", "mean_rank": ".2f"}
+_METRICS = "mrr", "r@1", "r@10", "mean_rank"
 
 
 def tables() -> dict[str, Table]:
@@ -37,9 +38,9 @@ def _table(comparison: Comparison) -> Table:
             for trial, name in comparison.values()
         ]
         runs, _ = dialog_runs(_val_file(workdir / trials[0]), None, files)
-        yield "SmolVLM-256M", "Dialogs", "MRR", "R@1", "R@10", "Mean rank", "Gain"
+        yield "SmolVLM-256M", "Dialogs", *map(title_of, _METRICS), "Gain"
         for label, run in zip(comparison, runs, strict=True):
-            figures = (format(run[metric].mean, spec) for metric, spec in _FORMATS.items())
+            figures = (rounded(run[metric].mean, metric) for metric in _METRICS)
             gain = "" if run is runs[0] else difference([runs[0]["mrr"]], [run["mrr"]])
             yield label, str(len(run["mrr"].sums)), *figures, gain
 

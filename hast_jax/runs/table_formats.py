@@ -14,15 +14,23 @@ type Rows = Sequence[dict[str, Any]]
 type Cells = Sequence[Sequence[str]]  # The first line is the header.
 
 
+def title_of(metric: str) -> str:
+    return _TITLES.get(metric, metric.upper())
+
+
+def rounded(value: float, metric: str) -> str:
+    return f"{value:.{2 if metric == 'mean_rank' else 4}f}"
+
+
 def cells(rows: Rows, keys: Sequence[str]) -> list[list[str]]:
     """Returns the header and each row, rounded for a reader."""
 
     def cell(row: dict[str, Any], key: str) -> str:
         values = (own for own in row["metrics"].get(key, {}).values() if own is not None)
-        return " ± ".join(f"{own:.{2 if key == 'mean_rank' else 4}f}" for own in values)
+        return " ± ".join(rounded(own, key) for own in values)
 
     lines = [[row["name"], str(len(row["runs"])), *(cell(row, k) for k in keys)] for row in rows]
-    return [["Runs", "Seeds", *(_TITLES.get(key, key.upper()) for key in keys)], *lines]
+    return [["Runs", "Seeds", *map(title_of, keys)], *lines]
 
 
 def as_markdown(table: Cells) -> str:
