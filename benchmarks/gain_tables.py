@@ -23,7 +23,7 @@ def _seeds(trial: str) -> list[str]:
     return [f"{trial}_{seed}" for seed in SEEDS]
 
 
-# Each recipe comes with its trial, and with a trial of as many steps that has no stage two.
+# Each recipe comes with its trial and a control, which takes as many steps without stage two.
 TWO_STAGES = {
     "synergistic": ("synergistic", "synergistic_alone"),
     "hacan_synergistic": ("hacan_synergistic", "hacan"),
@@ -116,10 +116,11 @@ def _two_stage_rows(workdir: Path) -> Iterator[Row]:
     both, alone = ([[pair[side]] for pair in TWO_STAGES.values()] for side in range(2))
     header, *lines = scores(workdir, both, FINAL, ["mrr", "stage_one.mrr"])
     _, *others = scores(workdir, alone, FINAL, ["mrr"])
-    gain = f"Gain over stage one, {_HALVES[REPORTING]}"
-    yield "Recipe", *header, gain, "Stage one trained alone"
-    for recipe, (name,), line, other in zip(TWO_STAGES, both, lines, others, strict=True):
-        yield recipe, *line, stage_two_gain(workdir / name, REPORTING), *other
+    yield "Recipe", *header, "Gain over stage one", "MRR of the control", "Gain over the control"
+    for (recipe, pair), line, other in zip(TWO_STAGES.items(), lines, others, strict=True):
+        run, control = (workdir / name for name in pair)
+        lead = difference(mrr_tallies([control], REPORTING), mrr_tallies([run], REPORTING))
+        yield recipe, *line, stage_two_gain(run, REPORTING), *other, lead
 
 
 def _scene_rows(workdir: Path) -> Iterator[Row]:

@@ -93,7 +93,8 @@ HAST_ARMS = {
     "renormalized": ("hast.renormalize=True",),
 }
 
-# Each comes after the one that it starts from.
+# Each comes after the one that it starts from. A table's long runs come first, so that its short
+# ones fill the cores at the end.
 TRIALS = {
     "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(FINAL,)),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
@@ -122,19 +123,19 @@ TRIALS = {
         "generative_primary", "synergistic_generative", _PAPER, "model.rerank_top=10"
     )._replace(evaluations=(FINAL, BEAMS)),
     "hacan_synergistic_paper": _after("hacan_short", "hacan_synergistic", _PAPER),
+    "hacan_synergistic": _final("hacan_short", "hacan_synergistic"),
+    "generative": _final("generative_primary", "synergistic_generative"),
+    "synergistic": _final("primary", "synergistic"),
+    "synergistic_alone": _final("primary", "synergistic", "model.reranker=False"),
+    "generative_alone": _final(
+        "generative_primary", "synergistic_generative", "model.reranker=False"
+    ),
     **{
         f"rerank_{own}": _final(
             "primary", "synergistic", "joint.epochs=1", f"model.rerank_design={own}"
         )
         for own in RERANK_DESIGNS
     },
-    "synergistic": _final("primary", "synergistic"),
-    "synergistic_alone": _final("primary", "synergistic", "model.reranker=False"),
-    "generative": _final("generative_primary", "synergistic_generative"),
-    "generative_alone": _final(
-        "generative_primary", "synergistic_generative", "model.reranker=False"
-    ),
-    "hacan_synergistic": _final("hacan_short", "hacan_synergistic"),
     **{
         f"history_{design}": _final(
             "hacan", "hacan_own_history", "data.train_limit=3200", *own, own=True

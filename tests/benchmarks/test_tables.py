@@ -36,31 +36,51 @@ def test_contrasts_are_in_points_and_pair_a_single_seed_with_its_twin(tmp_path):
     assert rows["HAST, k = 99 - No advantage"] == "-1.00 (-1.00, -1.00)"
 
 
-def test_a_history_table_has_the_scores_of_table_and_the_gains_in_one_half(
-    finished_run, source_dir, tmp_path
-):
+@pytest.fixture
+def ranked_run(finished_run, source_dir, tmp_path):
+    """Each file of ranks is given as the true answer's rank in the five val dialogs."""
     dialogs = read_json(source_dir / "visdial_1.0_val.json")["data"]["dialogs"]
 
-    def records(true_rank):
-        for number, dialog in enumerate(dialogs):
-            for round_id, turn in enumerate(dialog["dialog"], start=1):
-                ranks = np.arange(len(turn["answer_options"])) - turn["gt_index"]
-                ranks = (ranks + true_rank(number) - 1) % len(ranks) + 1
-                yield {
-                    "image_id": dialog["image_id"],
-                    "round_id": round_id,
-                    "ranks": ranks.tolist(),
-                }
+    def record(dialog, round_id, true_rank):
+        turn = dialog["dialog"][round_id - 1]
+        ranks = np.arange(len(turn["answer_options"])) - turn["gt_index"]
+        ranks = (ranks + true_rank - 1) % len(ranks) + 1
+        return {"image_id": dialog["image_id"], "round_id": round_id, "ranks": ranks.tolist()}
 
-    # The second arm gains only with its own history, and only on the last three of five dialogs.
-    for size, name in enumerate("ab", start=1):
-        run = shutil.copytree(finished_run, tmp_path / name)
-        write_json(run / "config.json", read_json(run / "config.json") | {"batch_size": size})
-        for folder in (FINAL, FINAL_OWN):
-            gains = (name, folder) == ("b", FINAL_OWN)
-            ranks = records(lambda number, gains=gains: 2 - (gains and number >= 2))
-            write_json(run / "evaluation" / folder / "ranks.json", list(ranks))
-            write_json(run / "evaluation" / folder / "metrics.json", {"mrr": 0.5 + 0.25 * gains})
+    def write(name, evaluation, metrics, **files):
+        if not (run := tmp_path / name).exists():
+            shutil.copytree(finished_run, run)
+            # Runs with equal settings would be grouped as seeds of one trial.
+            size = len(list(tmp_path.glob("*/config.json")))
+            write_json(run / "config.json", read_json(run / "config.json") | {"batch_size": size})
+        write_json(run / "evaluation" / evaluation / "metrics.json", metrics)
+        for file, true_ranks in files.items():
+            records = [
+                record(dialog, 1 + turn, rank)
+                for dialog, rank in zip(dialogs, true_ranks, strict=True)
+                for turn in range(len(dialog["dialog"]))
+            ]
+            write_json(run / "evaluation" / evaluation / f"{file}.json", records)
+
+    return write
+
+
+def test_two_stages_are_set_against_stage_one_and_the_control_in_the_second_half(
+    ranked_run, tmp_path
+):
+    for name, control in gain_tables.TWO_STAGES.values():
+        metrics = {"mrr": 0.7, "stage_one": {"mrr": 0.6}}
+        ranked_run(name, FINAL, metrics, ranks=[3, 3, 1, 1, 1], stage_one_ranks=[1, 1, 2, 2, 2])
+        ranked_run(control, FINAL, {"mrr": 0.55}, ranks=[1, 1, 3, 3, 3])
+    cells = "0.7000", "0.6000", "+50.00 (+50.00, +50.00)", "0.5500", "+66.67 (+66.67, +66.67)"
+    _, *rows = TABLES["two_stages"].rows(tmp_path)
+    assert rows == [(recipe, *cells) for recipe in gain_tables.TWO_STAGES]
+
+
+def test_a_history_table_has_the_scores_of_table_and_the_gains_in_one_half(ranked_run, tmp_path):
+    for name, evaluation in (("a", FINAL), ("a", FINAL_OWN), ("b", FINAL)):
+        ranked_run(name, evaluation, {"mrr": 0.5}, ranks=[2] * 5)
+    ranked_run("b", FINAL_OWN, {"mrr": 0.75}, ranks=[2, 2, 1, 1, 1])
     none, arms = "+0.00 (+0.00, +0.00)", {"A": ["a"], "B": ["b"]}
     for half, gain in enumerate((none, "+50.00 (+50.00, +50.00)")):
         assert list(gain_tables.history_rows(tmp_path, half, arms))[1:] == [
