@@ -91,7 +91,7 @@ class Trainer:
         for block in own_choices(self.settings, phase, self.model, params, rerank):
             choices += block
             if signal := self.interruption.pending(0, ask_now=True):
-                raise StoppedError(f"Stopped before the first step of phase {phase.name}.", signal)
+                raise StoppedError(f"That was before the first step of phase {phase.name}.", signal)
         if hosts.is_lead():
             write_json(self.run.own_answers_file(phase.name), choices, indent=None)
         hosts.wait_for_all()
