@@ -116,7 +116,8 @@ def _two_stage_rows(workdir: Path) -> Iterator[Row]:
     both, alone = ([[pair[side]] for pair in TWO_STAGES.values()] for side in range(2))
     header, *lines = scores(workdir, both, FINAL, ["mrr", "stage_one.mrr"])
     _, *others = scores(workdir, alone, FINAL, ["mrr"])
-    yield "Recipe", *header, "Gain over stage one", "MRR of the control", "Gain over the control"
+    gains = [f"Gain over {other}, {_HALVES[REPORTING]}" for other in ("stage one", "the control")]
+    yield "Recipe", *header, gains[0], "MRR of the control", gains[1]
     for (recipe, pair), line, other in zip(TWO_STAGES.items(), lines, others, strict=True):
         run, control = (workdir / name for name in pair)
         lead = difference(mrr_tallies([control], REPORTING), mrr_tallies([run], REPORTING))

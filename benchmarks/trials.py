@@ -93,8 +93,8 @@ HAST_ARMS = {
     "renormalized": ("hast.renormalize=True",),
 }
 
-# Each comes after the one that it starts from. A table's long runs come first, so that its short
-# ones fill the cores at the end.
+# Each comes after the one that it starts from. Putting a long run before short ones lets those
+# fill the other cores meanwhile.
 TRIALS = {
     "hacan": Trial("hacan_hast", ("hast.epochs=0",), probed=True, evaluations=(FINAL,)),
     "hciae": Trial("hciae_hast", ("hast.epochs=0",), probed=True),
@@ -142,6 +142,7 @@ TRIALS = {
         )
         for design, own in WRONG_HISTORY_DESIGNS.items()
     },
+    "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
     **{
         f"{arm}_history_{seed}": _final(
             "hacan", "hacan_own_history", f"seed={seed}", *own, own=True
@@ -149,7 +150,6 @@ TRIALS = {
         for seed in SEEDS
         for arm, own in (("true", _TRUE_HISTORY), ("own", ()))
     },
-    "deaf": _final("", "hacan_own_history", *_TRUE_HISTORY, "model.hears_answers=False", own=True),
     "transformer": Trial("transformer", ("supervised.epochs=1", _QUICK_VAL), evaluations=(FINAL,)),
     "transformer_whole": Trial(
         "transformer", evaluations=(WITHOUT["class_names"], WITHOUT["image"])
